@@ -120,7 +120,7 @@ class Cluster:
         )
         if done.returncode:
             raise ClusterError(f"{name} exited with status {done.returncode}:\n{done.stderr}")
-        return done.stdout
+        return str(done.stdout)
 
     def _create(self) -> None:
         password_file = self.directory / "password"

@@ -1,0 +1,1 @@
+"""Measures django-pgjobs beside other job queues. See README.md."""

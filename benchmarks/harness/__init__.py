@@ -1,0 +1,30 @@
+"""What a workload file needs."""
+
+from benchmarks.harness.cases import (
+    POSTGRES_SYSTEMS,
+    PYTHON_SYSTEMS,
+    SYSTEMS,
+    Case,
+    Figures,
+    for_systems,
+    percentile,
+)
+from benchmarks.harness.starts import stamp
+from benchmarks.harness.system import System, scalar
+from benchmarks.harness.trial import Trial, TrialFailed, check
+
+__all__ = [
+    "POSTGRES_SYSTEMS",
+    "PYTHON_SYSTEMS",
+    "SYSTEMS",
+    "Case",
+    "Figures",
+    "System",
+    "Trial",
+    "TrialFailed",
+    "check",
+    "for_systems",
+    "percentile",
+    "scalar",
+    "stamp",
+]

@@ -1,0 +1,1 @@
+"""The Django project, and its one app, in which every system is measured."""

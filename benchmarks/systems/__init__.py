@@ -1,0 +1,1 @@
+"""One file per job queue, each with an `Adapter` class."""

@@ -1,0 +1,1 @@
+"""One file per workload, each found by its `CASES`."""
