@@ -88,8 +88,11 @@ class Cluster:
 
     def stop(self, mode: str = "fast") -> None:
         """Stop the server if it runs. The mode "immediate" is a crash: the next start replays the WAL."""
-        if (self.data_dir / "postmaster.pid").exists():
-            self.tool("pg_ctl", "stop", "--wait", "--mode", mode)
+        try:
+            self.tool("pg_ctl", "status")
+        except ClusterError:
+            return
+        self.tool("pg_ctl", "stop", "--wait", "--mode", mode)
 
     def restart(self, mode: str = "immediate") -> None:
         self.stop(mode)

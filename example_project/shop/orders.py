@@ -1,0 +1,11 @@
+from django.db import transaction
+
+from shop.jobs import notify_warehouse, send_receipt
+from shop.models import Order, Product
+
+
+def place_order(email: str, product: Product, quantity: int) -> list[int]:
+    """Save an order and return the ids of its jobs. They commit together, or none of them exists."""
+    with transaction.atomic():
+        order = Order.objects.create(email=email, product=product, quantity=quantity)
+        return [send_receipt.enqueue(order.pk).id, notify_warehouse.enqueue(order.pk).id]
