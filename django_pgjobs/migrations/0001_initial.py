@@ -1,0 +1,419 @@
+import datetime
+
+import django.db.models.deletion
+import django.db.models.expressions
+import django.db.models.functions.datetime
+from django.db import migrations, models
+
+import django_pgjobs.models.fields
+from django_pgjobs.store.schema import CreateRing, InstallFunctions
+
+
+class Migration(migrations.Migration):
+    initial = True
+
+    dependencies = []
+
+    operations = [
+        migrations.CreateModel(
+            name="Queue",
+            fields=[
+                ("name", django_pgjobs.models.fields.NameField(primary_key=True, serialize=False)),
+                ("paused_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+            ],
+            options={
+                "db_table": "pgjobs_queue",
+            },
+        ),
+        migrations.CreateModel(
+            name="Ring",
+            fields=[
+                ("table", django_pgjobs.models.fields.NameField(primary_key=True, serialize=False)),
+                ("slot_seconds", models.FloatField()),
+            ],
+            options={
+                "db_table": "pgjobs_ring",
+            },
+        ),
+        migrations.CreateModel(
+            name="RuleKey",
+            fields=[
+                ("key", django_pgjobs.models.fields.NameField(primary_key=True, serialize=False)),
+            ],
+            options={
+                "db_table": "pgjobs_rule_key",
+            },
+        ),
+        migrations.CreateModel(
+            name="RuleState",
+            fields=[
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "key", "generation", blank=True, editable=False, primary_key=True, serialize=False
+                    ),
+                ),
+                ("key", django_pgjobs.models.fields.NameField()),
+                ("generation", models.BigIntegerField()),
+                ("state", models.JSONField()),
+            ],
+            options={
+                "db_table": "pgjobs_rule_state",
+            },
+        ),
+        migrations.CreateModel(
+            name="Schedule",
+            fields=[
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                ("name", django_pgjobs.models.fields.NameField(unique=True)),
+                ("job", django_pgjobs.models.fields.NameField()),
+                (
+                    "kwargs",
+                    django_pgjobs.models.fields.ValueField(
+                        blank=True, default=dict, verbose_name="arguments"
+                    ),
+                ),
+                ("cron", models.TextField(blank=True)),
+                ("every", models.DurationField(blank=True, null=True)),
+                ("tz", models.TextField(blank=True, verbose_name="time zone")),
+                ("overlap", models.BooleanField(default=False)),
+                ("enabled", models.BooleanField(default=True)),
+                ("declared_at", models.DateTimeField(editable=False, null=True)),
+                ("next_run_at", models.DateTimeField(editable=False, null=True)),
+                ("last_run_at", models.DateTimeField(editable=False, null=True)),
+                ("last_job_id", models.BigIntegerField(editable=False, null=True)),
+                ("last_error", models.TextField(blank=True, editable=False)),
+            ],
+            options={
+                "db_table": "pgjobs_schedule",
+            },
+        ),
+        migrations.CreateModel(
+            name="Service",
+            fields=[
+                ("name", django_pgjobs.models.fields.NameField(primary_key=True, serialize=False)),
+                ("due_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+            ],
+            options={
+                "db_table": "pgjobs_service",
+            },
+        ),
+        migrations.CreateModel(
+            name="Worker",
+            fields=[
+                ("id", models.BigIntegerField(primary_key=True, serialize=False)),
+                ("hostname", models.TextField()),
+                ("pid", models.IntegerField()),
+                ("queues", models.JSONField(blank=True, null=True)),
+                ("exclude_queues", models.JSONField(blank=True, default=list)),
+                ("processes", models.IntegerField()),
+                ("threads", models.IntegerField()),
+                ("max_connections", models.IntegerField()),
+                ("started_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+                ("heartbeat_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+                ("heartbeat_timeout", models.FloatField()),
+            ],
+            options={
+                "db_table": "pgjobs_worker",
+            },
+        ),
+        CreateRing(
+            name="ArchivedJob",
+            fields=[
+                ("created_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+                (
+                    "run_at",
+                    models.DateTimeField(
+                        db_default=django.db.models.functions.datetime.Now(), verbose_name="due at"
+                    ),
+                ),
+                ("started_at", models.DateTimeField(blank=True, null=True)),
+                ("attempts", models.IntegerField(db_default=0)),
+                ("priority", models.SmallIntegerField(db_default=0)),
+                (
+                    "status",
+                    django_pgjobs.models.fields.NameField(
+                        choices=[
+                            ("pending", "Pending"),
+                            ("waiting", "Waiting"),
+                            ("running", "Running"),
+                            ("retrying", "Retrying"),
+                            ("dead", "Dead"),
+                            ("succeeded", "Succeeded"),
+                            ("cancelled", "Cancelled"),
+                            ("expired", "Expired"),
+                        ],
+                        db_default="pending",
+                    ),
+                ),
+                ("queue", django_pgjobs.models.fields.NameField(db_default="default")),
+                ("name", django_pgjobs.models.fields.NameField()),
+                ("kwargs", django_pgjobs.models.fields.ValueField(blank=True, verbose_name="arguments")),
+                ("meta", django_pgjobs.models.fields.ValueField(blank=True, null=True)),
+                ("options", models.JSONField(blank=True, null=True)),
+                ("rules", models.JSONField(blank=True, null=True)),
+                ("progress", models.JSONField(blank=True, null=True)),
+                ("errors", models.JSONField(blank=True, null=True)),
+                ("error_type", django_pgjobs.models.fields.NameField(blank=True, null=True)),
+                ("error_message", models.TextField(blank=True, null=True)),
+                ("id", models.BigIntegerField(primary_key=True, serialize=False)),
+                ("finished_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+                ("slot", models.SmallIntegerField(db_default=0, editable=False)),
+                ("result", django_pgjobs.models.fields.ValueField(blank=True, null=True)),
+            ],
+            options={
+                "db_table": "pgjobs_archive",
+                "indexes": [
+                    models.Index(
+                        fields=["finished_at", "status", "queue", "name"], name="pgjobs_archive_finished"
+                    )
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="DeadJob",
+            fields=[
+                ("created_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+                (
+                    "run_at",
+                    models.DateTimeField(
+                        db_default=django.db.models.functions.datetime.Now(), verbose_name="due at"
+                    ),
+                ),
+                ("started_at", models.DateTimeField(blank=True, null=True)),
+                ("attempts", models.IntegerField(db_default=0)),
+                ("priority", models.SmallIntegerField(db_default=0)),
+                (
+                    "status",
+                    django_pgjobs.models.fields.NameField(
+                        choices=[
+                            ("pending", "Pending"),
+                            ("waiting", "Waiting"),
+                            ("running", "Running"),
+                            ("retrying", "Retrying"),
+                            ("dead", "Dead"),
+                            ("succeeded", "Succeeded"),
+                            ("cancelled", "Cancelled"),
+                            ("expired", "Expired"),
+                        ],
+                        db_default="pending",
+                    ),
+                ),
+                ("queue", django_pgjobs.models.fields.NameField(db_default="default")),
+                ("name", django_pgjobs.models.fields.NameField()),
+                ("kwargs", django_pgjobs.models.fields.ValueField(blank=True, verbose_name="arguments")),
+                ("meta", django_pgjobs.models.fields.ValueField(blank=True, null=True)),
+                ("options", models.JSONField(blank=True, null=True)),
+                ("rules", models.JSONField(blank=True, null=True)),
+                ("progress", models.JSONField(blank=True, null=True)),
+                ("errors", models.JSONField(blank=True, null=True)),
+                ("error_type", django_pgjobs.models.fields.NameField(blank=True, null=True)),
+                ("error_message", models.TextField(blank=True, null=True)),
+                ("id", models.BigIntegerField(primary_key=True, serialize=False)),
+                ("finished_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+            ],
+            options={
+                "db_table": "pgjobs_dead",
+                "indexes": [models.Index(fields=["finished_at"], name="pgjobs_dead_finished")],
+            },
+        ),
+        migrations.CreateModel(
+            name="Dependency",
+            fields=[
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                ("child_id", models.BigIntegerField(db_index=True)),
+                ("parent_id", models.BigIntegerField(db_index=True)),
+                ("place", models.FloatField()),
+                ("traceless", models.BooleanField()),
+                ("outcome", django_pgjobs.models.fields.NameField(blank=True, null=True)),
+                ("result", django_pgjobs.models.fields.ValueField(blank=True, null=True)),
+            ],
+            options={
+                "db_table": "pgjobs_dependency",
+                "indexes": [
+                    models.Index(
+                        condition=models.Q(("outcome", None)),
+                        fields=["child_id", "place"],
+                        name="pgjobs_dependency_open",
+                    )
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Job",
+            fields=[
+                ("created_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+                (
+                    "run_at",
+                    models.DateTimeField(
+                        db_default=django.db.models.functions.datetime.Now(), verbose_name="due at"
+                    ),
+                ),
+                ("started_at", models.DateTimeField(blank=True, null=True)),
+                ("attempts", models.IntegerField(db_default=0)),
+                ("priority", models.SmallIntegerField(db_default=0)),
+                (
+                    "status",
+                    django_pgjobs.models.fields.NameField(
+                        choices=[
+                            ("pending", "Pending"),
+                            ("waiting", "Waiting"),
+                            ("running", "Running"),
+                            ("retrying", "Retrying"),
+                            ("dead", "Dead"),
+                            ("succeeded", "Succeeded"),
+                            ("cancelled", "Cancelled"),
+                            ("expired", "Expired"),
+                        ],
+                        db_default="pending",
+                    ),
+                ),
+                ("queue", django_pgjobs.models.fields.NameField(db_default="default")),
+                ("name", django_pgjobs.models.fields.NameField()),
+                ("kwargs", django_pgjobs.models.fields.ValueField(blank=True, verbose_name="arguments")),
+                ("meta", django_pgjobs.models.fields.ValueField(blank=True, null=True)),
+                ("options", models.JSONField(blank=True, null=True)),
+                ("rules", models.JSONField(blank=True, null=True)),
+                ("progress", models.JSONField(blank=True, null=True)),
+                ("errors", models.JSONField(blank=True, null=True)),
+                ("error_type", django_pgjobs.models.fields.NameField(blank=True, null=True)),
+                ("error_message", models.TextField(blank=True, null=True)),
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                (
+                    "txid",
+                    django_pgjobs.models.fields.TransactionIdField(
+                        db_default=django_pgjobs.models.fields.CurrentTransactionId(), editable=False
+                    ),
+                ),
+                ("claim", models.BigIntegerField(blank=True, null=True)),
+                ("expires_at", models.DateTimeField(blank=True, null=True)),
+                ("cancel_requested", models.BooleanField(blank=True, null=True)),
+                ("waiting_for", django_pgjobs.models.fields.NameField(blank=True, null=True)),
+            ],
+            options={
+                "db_table": "pgjobs_job",
+                "indexes": [
+                    models.Index(
+                        models.F("queue"),
+                        models.F("priority"),
+                        models.F("run_at"),
+                        django.db.models.expressions.CombinedExpression(models.F("id"), "+", models.Value(0)),
+                        condition=models.Q(("waiting_for", None)),
+                        name="pgjobs_job_lane",
+                    ),
+                    models.Index(
+                        condition=models.Q(("txid__gt", "0")),
+                        fields=["txid", "queue"],
+                        name="pgjobs_job_txid",
+                    ),
+                    models.Index(
+                        condition=models.Q(("waiting_for__isnull", False)),
+                        fields=["waiting_for", "priority", "run_at", "id"],
+                        name="pgjobs_job_waiting",
+                    ),
+                    models.Index(
+                        condition=models.Q(("expires_at__isnull", False)),
+                        fields=["expires_at"],
+                        name="pgjobs_job_expiry",
+                    ),
+                    models.Index(
+                        condition=models.Q(("error_type__isnull", False)),
+                        fields=["id"],
+                        name="pgjobs_job_failed",
+                    ),
+                ],
+                "constraints": [
+                    models.CheckConstraint(
+                        condition=models.Q(
+                            (
+                                "run_at__range",
+                                (
+                                    datetime.datetime(1970, 1, 1, 0, 0, tzinfo=datetime.UTC),
+                                    datetime.datetime(9999, 1, 1, 0, 0, tzinfo=datetime.UTC),
+                                ),
+                            )
+                        ),
+                        name="pgjobs_job_run_at_range",
+                    )
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="FailedJob",
+            fields=[],
+            options={
+                "proxy": True,
+                "indexes": [],
+                "constraints": [],
+            },
+            bases=("django_pgjobs.job",),
+        ),
+        migrations.CreateModel(
+            name="Tally",
+            fields=[
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                ("at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+                ("queue", django_pgjobs.models.fields.NameField()),
+                ("name", django_pgjobs.models.fields.NameField()),
+                ("outcome", django_pgjobs.models.fields.NameField()),
+                ("count", models.BigIntegerField()),
+                ("seconds", models.FloatField()),
+            ],
+            options={
+                "db_table": "pgjobs_tally",
+                "indexes": [models.Index(fields=["at"], name="pgjobs_tally_at")],
+            },
+        ),
+        migrations.CreateModel(
+            name="Ticket",
+            fields=[
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "key", "job_id", blank=True, editable=False, primary_key=True, serialize=False
+                    ),
+                ),
+                ("key", django_pgjobs.models.fields.NameField()),
+                ("job_id", models.BigIntegerField()),
+                (
+                    "txid",
+                    django_pgjobs.models.fields.TransactionIdField(
+                        db_default=django_pgjobs.models.fields.CurrentTransactionId()
+                    ),
+                ),
+            ],
+            options={
+                "db_table": "pgjobs_ticket",
+                "indexes": [
+                    models.Index(
+                        condition=models.Q(("txid__gt", "0")),
+                        fields=["key", "txid"],
+                        name="pgjobs_ticket_txid",
+                    )
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Claim",
+            fields=[
+                ("id", models.BigIntegerField(primary_key=True, serialize=False)),
+                ("process", models.IntegerField()),
+                ("job_ids", django_pgjobs.models.fields.BigIntegerArrayField()),
+                ("progress", models.JSONField(blank=True, null=True)),
+                (
+                    "worker",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        to="django_pgjobs.worker",
+                    ),
+                ),
+            ],
+            options={
+                "db_table": "pgjobs_claim",
+                "indexes": [models.Index(fields=["worker", "process"], name="pgjobs_claim_owner")],
+            },
+        ),
+        InstallFunctions("sql"),
+    ]

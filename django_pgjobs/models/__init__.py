@@ -1,0 +1,24 @@
+from django_pgjobs.models.housekeeping import Ring, Service
+from django_pgjobs.models.jobs import ArchivedJob, DeadJob, FailedJob, Job, Queue, Status
+from django_pgjobs.models.rules import Dependency, RuleKey, RuleState, Ticket
+from django_pgjobs.models.schedules import Schedule
+from django_pgjobs.models.workers import Claim, Tally, Worker
+
+__all__ = [
+    "ArchivedJob",
+    "Claim",
+    "DeadJob",
+    "Dependency",
+    "FailedJob",
+    "Job",
+    "Queue",
+    "Ring",
+    "RuleKey",
+    "RuleState",
+    "Schedule",
+    "Service",
+    "Status",
+    "Tally",
+    "Ticket",
+    "Worker",
+]

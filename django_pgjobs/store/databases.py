@@ -1,0 +1,48 @@
+"""Which database a queue operation uses. Reads go to the write alias too: a replica would be behind."""
+
+from django.apps import apps
+from django.core.exceptions import ImproperlyConfigured
+from django.db import ProgrammingError, connections, router
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.transaction import TransactionManagementError
+
+from django_pgjobs import conf
+
+
+def default_alias() -> str:
+    return router.db_for_write(apps.get_registered_model("django_pgjobs", "Job"))
+
+
+def connection_for(database: str | None) -> BaseDatabaseWrapper:
+    alias = default_alias() if database is None else database
+    if alias not in connections.settings:
+        raise ImproperlyConfigured(
+            f"There is no database {alias!r}. {conf.suggest(alias, connections.settings)}"
+        )
+    connection = connections[alias]
+    if connection.vendor != "postgresql":
+        raise ImproperlyConfigured(
+            f"django-pgjobs needs PostgreSQL, but the database {alias!r} is {connection.display_name}. "
+            "Set its ENGINE to 'django.db.backends.postgresql'."
+        )
+    return connection
+
+
+def connection_for_insert(database: str | None) -> BaseDatabaseWrapper:
+    """Refuses to write outside the transaction that the caller believes it is in."""
+    connection = connection_for(database)
+    if database is None and len(connections.settings) > 1 and not connection.in_atomic_block:
+        for other in connections.all(initialized_only=True):
+            if other.in_atomic_block:
+                raise TransactionManagementError(
+                    f"A transaction is open on {other.alias!r}, but this would be written to {connection.alias!r} "
+                    f"and would not roll back with it. Say which you mean: database={other.alias!r} or "
+                    f"database={connection.alias!r}."
+                )
+    return connection
+
+
+def advise_migration(error: ProgrammingError) -> None:
+    """Add the remedy to an error that comes from missing tables or functions."""
+    if getattr(error.__cause__, "sqlstate", None) in {"42P01", "42883"} and "pgjobs_" in str(error):
+        error.args = (f"The tables of django-pgjobs are missing: run `manage.py migrate`. ({error})",)

@@ -1,0 +1,20 @@
+"""Inserting jobs."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from django_pgjobs.store.records import Cursor, Run, as_json, one
+
+_decode_ids = msgspec.json.Decoder(list[int]).decode
+
+
+def insert(cursor: Cursor, runs: Sequence[Run], *, merging: bool) -> list[int]:
+    """Return an id for each job, in order. With `merging`, that of a job which existed already is negated."""
+    call = "pgjobs_insert_or_merge(%s::jsonb)" if merging else "pgjobs_insert(%s::json)"
+    (ids,) = one(cursor, f"SELECT to_json({call})::text", as_json(runs))
+    return _decode_ids(ids)
+
+
+def insert_unrouted(cursor: Cursor, name: str, arguments: str) -> int:
+    return int(one(cursor, "SELECT pgjobs_insert_unrouted(%s, %s, '{}', NULL)", name, arguments)[0])

@@ -1,0 +1,178 @@
+-- Finding and taking jobs. `store/bookmarks.py` keeps what `pgjobs_look` finds and plans `pgjobs_claim`.
+-- A position in a lane is [due time in microseconds, id]; a span is two positions, both included.
+
+-- Reports where claimable rows have appeared since the snapshot `since`. When that snapshot belongs to
+-- another life of the server, it reports the head of every lane instead.
+-- STABLE, so that the snapshot it returns is the one that it read with.
+CREATE OR REPLACE FUNCTION pgjobs_look(known_life text, since pg_snapshot, queues text[], excluded text[])
+RETURNS text LANGUAGE plpgsql STABLE /* pinned plans */ AS $$
+DECLARE
+    life text := pgjobs_life();
+    snapshot pg_snapshot := pg_current_snapshot();
+    moment timestamptz := statement_timestamp();
+    cold boolean := known_life IS DISTINCT FROM life OR pg_snapshot_xmax(since) > pg_snapshot_xmax(snapshot);
+    spans json;
+BEGIN
+    IF cold THEN
+        WITH RECURSIVE head AS (
+            (SELECT queue, priority, run_at FROM pgjobs_job
+             WHERE waiting_for IS NULL AND claim IS NULL
+             ORDER BY queue, priority, run_at LIMIT 1)
+            UNION ALL
+            SELECT next.* FROM head, LATERAL (
+                SELECT queue, priority, run_at FROM pgjobs_job
+                WHERE (queue, priority) > (head.queue, head.priority) AND waiting_for IS NULL AND claim IS NULL
+                ORDER BY queue, priority, run_at LIMIT 1) next)
+        SELECT json_agg(json_build_array(queue, priority, json_build_array(pgjobs_micros(run_at), 0), NULL))
+        INTO spans FROM head
+        WHERE (queues IS NULL OR queue = ANY (queues)) AND queue <> ALL (excluded);
+    ELSIF since::text <> snapshot::text THEN
+        -- One exact span for each due time, so that a late row drags no bookmark back over dead rows.
+        -- Rows that are due later share an open span, and a very large find is reported more coarsely.
+        WITH instant AS (
+            SELECT queue, priority, min(run_at) AS run_at, min(id) AS low, max(id) AS high,
+                   min(run_at) > moment AS later
+            FROM pgjobs_finished_between(since, snapshot) finished, LATERAL (
+                SELECT queue, priority, run_at, id FROM pgjobs_job
+                WHERE txid > '0' AND txid >= finished.low AND txid < finished.high
+                  AND (claim IS NULL AND waiting_for IS NULL) IS TRUE
+                  AND (queues IS NULL OR queue = ANY (queues)) AND queue <> ALL (excluded)
+                OFFSET 0) job
+            GROUP BY queue, priority, least(run_at, moment + interval '1 microsecond')),
+        numbered AS (
+            SELECT *, row_number() OVER (ORDER BY queue, priority, run_at) / (1 + count(*) OVER () / 20000) AS part
+            FROM instant)
+        SELECT json_agg(span) INTO spans FROM (
+            SELECT json_build_array(
+                queue, priority, ARRAY[pgjobs_micros(min(run_at)), CASE WHEN later THEN 0 ELSE min(low) END],
+                CASE WHEN NOT later THEN ARRAY[pgjobs_micros(max(run_at)), max(high)] END) AS span
+            FROM numbered GROUP BY queue, priority, later, part) found;
+    END IF;
+    RETURN json_build_object(
+        'life', life, 'snapshot', snapshot, 'now', pgjobs_micros(moment), 'cold', cold,
+        'paused', ARRAY(SELECT name FROM pgjobs_queue ORDER BY name), 'spans', coalesce(spans, '[]'));
+END $$;
+
+-- The claimable rows of one lane that lie in `spans` and not past the given position, in order.
+-- An index scan does not stop at the second column of a row comparison, so the last instant of each
+-- span is read by a scan of its own.
+CREATE OR REPLACE FUNCTION pgjobs_claimable(
+    lane_queue text, lane_priority smallint, spans jsonb, until_at timestamptz, until_id bigint)
+RETURNS TABLE (address tid, run_at timestamptz, id bigint)
+LANGUAGE sql STABLE AS $$
+    SELECT job.* FROM (
+        SELECT low_at, low_id, least(high_at, until_at) AS high_at,
+               CASE WHEN (high_at, high_id) < (until_at, until_id) THEN high_id ELSE until_id END AS high_id
+        FROM (SELECT pgjobs_moment((span -> 0 -> 0)::bigint) AS low_at, (span -> 0 -> 1)::bigint AS low_id,
+                     pgjobs_moment((span -> 1 -> 0)::bigint) AS high_at, (span -> 1 -> 1)::bigint AS high_id
+              FROM jsonb_array_elements(spans) span OFFSET 0) given
+        WHERE (low_at, low_id) <= (until_at, until_id) OFFSET 0
+    ) span, LATERAL (
+        (SELECT ctid, run_at, id FROM pgjobs_job
+         WHERE low_at < high_at AND queue = lane_queue AND priority = lane_priority
+           AND (run_at, id + 0) >= (low_at, low_id) AND run_at < high_at
+           AND waiting_for IS NULL AND claim IS NULL
+         ORDER BY run_at, id + 0)
+        UNION ALL
+        (SELECT ctid, run_at, id FROM pgjobs_job
+         WHERE queue = lane_queue AND priority = lane_priority AND run_at = high_at
+           AND id + 0 >= CASE WHEN low_at = high_at THEN low_id ELSE -9223372036854775807 END
+           AND id + 0 <= high_id AND waiting_for IS NULL AND claim IS NULL
+         ORDER BY id + 0)
+    ) job
+$$;
+
+-- Takes up to `wanted` due jobs from `lanes`, in the order given, under the token `token`.
+-- For each lane that it visits it reports how far it read, and the rows it had to skip as locked.
+CREATE OR REPLACE FUNCTION pgjobs_claim(
+    token bigint, worker bigint, process int, wanted int, lanes jsonb, start_within float8)
+RETURNS text LANGUAGE plpgsql /* pinned plans */ AS $$
+DECLARE
+    moment timestamptz := statement_timestamp();
+    last_id constant bigint := 9223372036854775807;
+    lane record;
+    asked int;
+    addresses tid[];
+    reached_at timestamptz;
+    reached_id bigint;
+    upcoming timestamptz;
+    batch record;
+    ids bigint[] := '{}';
+    doubtful bigint[] := '{}';
+    refused bigint[] := '{}';
+    jobs text[] := '{}';
+    visits json[] := '{}';
+BEGIN
+    FOR lane IN SELECT * FROM jsonb_to_recordset(lanes) AS (queue text, priority smallint, quota int, spans jsonb)
+    LOOP
+        asked := least(lane.quota, wanted - cardinality(ids));
+        EXIT WHEN asked = 0;
+
+        SELECT array_agg(address), (array_agg(run_at))[asked], (array_agg(id))[asked]
+        INTO addresses, reached_at, reached_id
+        FROM (SELECT candidate.*
+              FROM pgjobs_claimable(lane.queue, lane.priority, lane.spans, moment, last_id) candidate, LATERAL (
+                  SELECT FROM pgjobs_job WHERE ctid = candidate.address AND claim IS NULL
+                  FOR UPDATE SKIP LOCKED) locked
+              LIMIT asked) picked;
+
+        -- Left out, to be fetched afterwards: large arguments, and those that `Debounce` may yet replace.
+        WITH taken AS (
+            UPDATE pgjobs_job SET claim = token, status = 'running', started_at = moment, attempts = attempts + 1
+            WHERE ctid = ANY (addresses)
+            RETURNING id, run_at, rules IS NOT NULL OR expires_at <= moment AS needs_check,
+                concat('[', id, ',', to_json(name), ',', attempts, ',',
+                       CASE WHEN pg_column_size(kwargs) < 1800 AND pg_column_compression(kwargs) IS NULL
+                                 AND (rules @> '[{"kind": "debounce"}]') IS NOT TRUE
+                            THEN to_json(kwargs::text) ELSE 'null' END,
+                       CASE WHEN num_nonnulls(options, meta, rules) > 0 THEN
+                           ',' || json_build_array(options::text, meta::text,
+                                                   rules @> '[{"kind": "rate"}]') END,
+                       ']') AS job)
+        SELECT array_agg(id) AS ids, array_agg(id) FILTER (WHERE needs_check) AS doubtful,
+               string_agg(job, ',') AS jobs, sum(moment - run_at) AS waited
+        INTO batch FROM (SELECT * FROM taken ORDER BY run_at, id) ordered;
+        ids := ids || batch.ids;
+        doubtful := doubtful || batch.doubtful;
+        jobs := jobs || concat('[', batch.jobs, ']');
+
+        upcoming := NULL;
+        IF reached_id IS NULL THEN
+            reached_at := moment;
+            reached_id := last_id;
+            SELECT run_at INTO upcoming FROM pgjobs_job
+            WHERE queue = lane.queue AND priority = lane.priority AND run_at > moment
+              AND waiting_for IS NULL AND claim IS NULL
+            ORDER BY run_at, id + 0 LIMIT 1;
+        END IF;
+        visits := visits || json_build_object(
+            'reached', ARRAY[pgjobs_micros(reached_at), reached_id], 'upcoming', pgjobs_micros(upcoming),
+            'waited', coalesce(date_part('epoch', batch.waited), 0),
+            'skipped', ARRAY(
+                SELECT json_build_array(ARRAY[pgjobs_micros(min(run_at)), min(id)],
+                                        ARRAY[pgjobs_micros(max(run_at)), max(id)])
+                FROM pgjobs_claimable(lane.queue, lane.priority, lane.spans, reached_at, reached_id)
+                GROUP BY date_bin('1 second', run_at, 'epoch'), id / 1024));
+    END LOOP;
+
+    IF cardinality(doubtful) > 0 THEN
+        refused := pgjobs_admit(doubtful, token, start_within);
+    END IF;
+    IF cardinality(ids) > cardinality(refused) THEN
+        INSERT INTO pgjobs_claim (id, worker_id, process, job_ids) VALUES (token, worker, process, ids);
+    END IF;
+    RETURN concat('{"visits":', to_json(visits), ',"refused":', to_json(refused),
+                  ',"jobs":[', array_to_string(jobs, ','), ']}');
+END $$;
+
+-- The arguments that the claim left out, in the order given, until about `budget` bytes are read.
+CREATE OR REPLACE FUNCTION pgjobs_arguments(ids bigint[], budget bigint)
+RETURNS TABLE (job_id bigint, arguments text) LANGUAGE plpgsql STABLE /* pinned plans */ AS $$
+BEGIN
+    FOREACH job_id IN ARRAY ids LOOP
+        SELECT kwargs::text INTO arguments FROM pgjobs_job WHERE id = job_id;
+        RETURN NEXT;
+        budget := budget - coalesce(octet_length(arguments), 0);
+        EXIT WHEN budget <= 0;
+    END LOOP;
+END $$;

@@ -1,0 +1,206 @@
+-- How a job leaves the running state, and how it leaves the job table.
+-- These functions return the keys that a job may have freed. They never lock a key themselves:
+-- the caller passes them to `pgjobs_wake` once it has committed.
+
+CREATE OR REPLACE FUNCTION pgjobs_freed_keys(rules jsonb) RETURNS TABLE (key text)
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT rule ->> 'key' FROM jsonb_array_elements(rules) rule WHERE rule ->> 'kind' IN ('concurrency', 'ordered')
+$$;
+
+-- What follows when a job that has rules or `on_failure` leaves the job table.
+CREATE OR REPLACE FUNCTION pgjobs_depart(jobs jsonb, outcome text) RETURNS text[]
+LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM pgjobs_ticket WHERE ctid = ANY (ARRAY(
+        SELECT ticket.ctid FROM jsonb_to_recordset(jobs) job (id bigint, rules jsonb),
+            jsonb_to_recordset(job.rules) rule (kind text, key text),
+            LATERAL (SELECT ctid FROM pgjobs_ticket WHERE key = rule.key AND job_id = job.id OFFSET 0) ticket
+        WHERE rule.kind IN ('ordered', 'unrouted')));
+    IF outcome <> 'dead' AND jobs @> '[{"rules": [{"kind": "parents"}]}]' THEN
+        DELETE FROM pgjobs_dependency WHERE id = ANY (ARRAY(
+            SELECT id FROM pgjobs_dependency
+            WHERE child_id = ANY (ARRAY(SELECT id FROM jsonb_to_recordset(jobs) job (id bigint)))
+            FOR UPDATE SKIP LOCKED));
+    END IF;
+    IF outcome IN ('dead', 'expired') THEN
+        PERFORM pgjobs_insert_unrouted(
+            on_failure ->> 'name', json_build_object(on_failure ->> 'parameter', id)::text, '{}',
+            on_failure ->> 'module')
+        FROM jsonb_to_recordset(jobs) job (id bigint, on_failure jsonb) WHERE on_failure IS NOT NULL;
+    END IF;
+    RETURN ARRAY(SELECT key FROM jsonb_to_recordset(jobs) job (rules jsonb), pgjobs_freed_keys(job.rules));
+END $$;
+
+-- Moves the jobs that `token` holds (NULL: that nobody holds) to the archive, or only deletes them.
+-- `results` maps ids to encoded results.
+CREATE OR REPLACE FUNCTION pgjobs_archive(
+    ids bigint[], token bigint, outcome text, results jsonb, keep boolean, OUT ended int, OUT keys text[])
+LANGUAGE plpgsql AS $$
+DECLARE
+    ring_slot smallint := pgjobs_slot('pgjobs_archive');
+    gone_ids bigint[];
+    departed jsonb;
+BEGIN
+    keys := '{}';
+    -- Each further round cancels the children of the round before.
+    LOOP
+        WITH gone AS (
+            DELETE FROM pgjobs_job WHERE id = ANY (ids) AND claim IS NOT DISTINCT FROM token RETURNING *),
+        kept AS (
+            INSERT INTO pgjobs_archive (id, slot, status, name, queue, priority, attempts, created_at, run_at,
+                started_at, finished_at, meta, options, progress, errors, error_type, error_message, result, kwargs)
+            SELECT id, ring_slot, outcome, name, queue, priority, attempts, created_at, run_at,
+                started_at, statement_timestamp(), meta, options, progress, errors, error_type, error_message,
+                CASE WHEN results IS NOT NULL THEN (results ->> id::text)::json END,
+                CASE WHEN options ? 'sensitive' THEN pgjobs_without(kwargs, options -> 'sensitive') ELSE kwargs END
+            FROM gone WHERE keep)
+        SELECT array_agg(id),
+               jsonb_agg(jsonb_build_object('id', id, 'rules', rules, 'on_failure', options -> 'on_failure'))
+                   FILTER (WHERE rules IS NOT NULL OR (outcome = 'expired' AND options ? 'on_failure'))
+        INTO gone_ids, departed FROM gone;
+        ended := coalesce(ended, cardinality(gone_ids), 0);
+        IF departed IS NOT NULL THEN
+            keys := keys || pgjobs_depart(departed, outcome);
+        END IF;
+
+        EXIT WHEN NOT EXISTS (SELECT FROM pgjobs_dependency WHERE parent_id = ANY (gone_ids));
+        ids := pgjobs_tell_children(gone_ids, outcome, results);
+        EXIT WHEN cardinality(ids) = 0;
+        SELECT NULL, 'cancelled', NULL, true INTO token, outcome, results, keep;
+    END LOOP;
+END $$;
+
+-- Arguments that are not a plain object have names that cannot be told apart here, so all of them go.
+CREATE OR REPLACE FUNCTION pgjobs_without(kwargs json, names jsonb) RETURNS json
+LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    IF json_typeof(kwargs) <> 'object' OR kwargs -> '$pgjobs' IS NOT NULL THEN
+        RETURN '{}';
+    END IF;
+    RETURN (SELECT coalesce(json_object_agg(key, value), '{}') FROM json_each(kwargs) WHERE NOT names ? key);
+END $$;
+
+CREATE OR REPLACE FUNCTION pgjobs_bury(ids bigint[]) RETURNS text[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    departed jsonb;
+BEGIN
+    WITH gone AS (DELETE FROM pgjobs_job WHERE id = ANY (ids) RETURNING *),
+    buried AS (
+        INSERT INTO pgjobs_dead (id, status, name, queue, priority, attempts, created_at, run_at, started_at,
+            kwargs, meta, options, rules, progress, errors, error_type, error_message)
+        SELECT id, 'dead', name, queue, priority, attempts, created_at, run_at, started_at,
+            kwargs, meta, options, rules, progress, errors, error_type, error_message
+        FROM gone)
+    SELECT jsonb_agg(jsonb_build_object('id', id, 'rules', rules, 'on_failure', options -> 'on_failure'))
+    INTO departed FROM gone WHERE rules IS NOT NULL OR options ? 'on_failure';
+    RETURN pgjobs_depart(departed, 'dead');
+END $$;
+
+-- The fast path: plain successes, in groups of one claim each. Then forgets the claims in `spent`.
+-- A row that someone has locked makes it give up quickly; `pgjobs_record` then takes the others.
+CREATE OR REPLACE FUNCTION pgjobs_succeed(groups json, spent bigint[]) RETURNS text[]
+LANGUAGE plpgsql SET lock_timeout = '100ms' /* pinned plans */ AS $$
+DECLARE
+    batch record;
+    keys text[] := '{}';
+BEGIN
+    FOR batch IN SELECT * FROM json_to_recordset(groups) AS (token bigint, ids bigint[], results jsonb, keep boolean)
+    LOOP
+        keys := keys || (pgjobs_archive(batch.ids, batch.token, 'succeeded', batch.results, batch.keep)).keys;
+    END LOOP;
+    DELETE FROM pgjobs_claim WHERE id = ANY (spent);
+    RETURN keys;
+END $$;
+
+-- Ends an atomic job inside its own transaction. If `ended` is 0 the claim was lost: roll back.
+CREATE OR REPLACE FUNCTION pgjobs_commit(
+    job bigint, token bigint, result text, keep boolean, last_progress jsonb, OUT ended int, OUT keys text[])
+LANGUAGE plpgsql /* pinned plans */ AS $$
+BEGIN
+    IF last_progress IS NOT NULL THEN
+        UPDATE pgjobs_job SET progress = last_progress WHERE id = job AND claim = token;
+    END IF;
+    SELECT * INTO ended, keys
+    FROM pgjobs_archive(ARRAY[job], token, 'succeeded', jsonb_build_object(job, result), keep);
+END $$;
+
+-- Records outcomes of any kind; `store.records.Outcome` describes them. One whose claim is no longer
+-- current changes nothing. Those whose rows are locked come back as `busy`, to be recorded later.
+CREATE OR REPLACE FUNCTION pgjobs_record(outcomes jsonb, OUT busy bigint[], OUT keys text[])
+LANGUAGE plpgsql /* pinned plans */ AS $$
+DECLARE
+    moment timestamptz := statement_timestamp();
+    ending record;
+    routed bigint[];
+    endings jsonb;
+BEGIN
+    WITH outcome AS (
+        SELECT * FROM jsonb_to_recordset(outcomes) AS (
+            id bigint, token bigint, status text, started boolean, spent boolean, delay float8, error jsonb,
+            options jsonb, progress jsonb, result text, keep boolean, route jsonb)),
+    held AS (
+        SELECT outcome.*, job.rules AS old_rules FROM outcome, LATERAL (
+            SELECT rules FROM pgjobs_job WHERE id = outcome.id AND claim = outcome.token
+            FOR UPDATE SKIP LOCKED) job),
+    released AS (
+        UPDATE pgjobs_job job SET
+            claim = NULL,
+            attempts = job.attempts - (NOT held.spent)::int,
+            started_at = CASE WHEN held.started OR job.attempts > 1 THEN job.started_at END,
+            progress = coalesce(held.progress, job.progress),
+            options = nullif((coalesce(job.options, '{}') - 'verdict') || coalesce(held.options, '{}'), '{}'),
+            -- The first error and the last 99 are kept.
+            errors = CASE WHEN held.error IS NULL THEN job.errors ELSE
+                CASE WHEN jsonb_array_length(job.errors) >= 100 THEN job.errors - 1 ELSE coalesce(job.errors, '[]') END
+                || (held.error || jsonb_build_object('attempt', job.attempts, 'at', moment)) END,
+            error_type = coalesce(held.error ->> 'type', job.error_type),
+            error_message = coalesce(left(held.error ->> 'message', 500), job.error_message),
+            queue = coalesce(held.route ->> 'queue', job.queue),
+            priority = coalesce((held.route -> 'priority')::smallint, job.priority),
+            meta = coalesce((held.route ->> 'meta')::json, job.meta),
+            rules = CASE WHEN held.route IS NULL THEN job.rules ELSE held.route -> 'rules' END,
+            run_at = coalesce((held.route ->> 'run_at')::timestamptz,
+                              moment + held.delay * interval '1 second', job.run_at),
+            expires_at = CASE WHEN NOT held.started THEN coalesce(
+                coalesce((held.route ->> 'run_at')::timestamptz, job.created_at)
+                + (held.route -> 'expires')::float8 * interval '1 second', job.expires_at) END
+        FROM held WHERE job.id = held.id
+        RETURNING job.id, held.old_rules, held.result, held.keep, held.route IS NOT NULL AS is_routed,
+            CASE WHEN job.cancel_requested AND held.status <> 'succeeded' THEN 'cancelled' ELSE held.status END AS status)
+    SELECT ARRAY(SELECT id FROM (SELECT id, token FROM outcome EXCEPT SELECT id, token FROM held) unheld
+                 WHERE (SELECT claim FROM pgjobs_job WHERE id = unheld.id) = unheld.token),
+           ARRAY(SELECT key FROM released, pgjobs_freed_keys(old_rules)),
+           ARRAY(SELECT id FROM released WHERE is_routed),
+           (SELECT jsonb_agg(grouped) FROM (
+               SELECT status, keep, array_agg(id) AS ids, jsonb_object_agg(id, result) AS results
+               FROM released GROUP BY status, keep) grouped)
+    INTO busy, keys, routed, endings;
+
+    IF cardinality(routed) > 0 THEN
+        DELETE FROM pgjobs_ticket WHERE key = '' AND job_id = ANY (routed);
+        PERFORM pgjobs_take_tickets(routed);
+    END IF;
+    FOR ending IN SELECT * FROM jsonb_to_recordset(endings) AS (status text, keep boolean, ids bigint[], results jsonb)
+    LOOP
+        IF ending.status = 'pending' THEN
+            PERFORM pgjobs_wake_workers();
+        ELSIF ending.status = 'dead' THEN
+            keys := keys || pgjobs_bury(ending.ids);
+        ELSE
+            keys := keys || (pgjobs_archive(ending.ids, NULL, ending.status, ending.results, ending.keep)).keys;
+        END IF;
+    END LOOP;
+END $$;
+
+-- The jobs that these claims still hold.
+CREATE OR REPLACE FUNCTION pgjobs_held(tokens bigint[])
+RETURNS TABLE (job_id bigint, token bigint, lost int, cancel boolean)
+LANGUAGE plpgsql STABLE /* pinned plans */ AS $$
+BEGIN
+    RETURN QUERY
+    SELECT job.id, batch.id, coalesce((job.options -> 'lost')::int, 0), job.cancel_requested IS TRUE
+    FROM pgjobs_claim batch, LATERAL (
+        SELECT * FROM pgjobs_job WHERE id = ANY (batch.job_ids) AND claim = batch.id OFFSET 0) job
+    WHERE batch.id = ANY (tokens);
+END $$;

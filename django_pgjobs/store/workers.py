@@ -1,0 +1,126 @@
+"""Heartbeats, and taking jobs back from processes that are gone."""
+
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+
+from django_pgjobs.store import outcomes
+from django_pgjobs.store.records import Cursor, Error, Outcome, as_array, as_json, one, rows
+
+# After this many losses a job runs in a process of its own, where a crash can only be its fault.
+LOSSES_BEFORE_ISOLATION = 2
+
+
+def register(cursor: Cursor, worker: Mapping[str, object]) -> None:
+    columns = (
+        "id, hostname, pid, queues, exclude_queues, processes, threads, max_connections, heartbeat_timeout"
+    )
+    cursor.execute(
+        f"INSERT INTO pgjobs_worker ({columns})"
+        f" SELECT {columns} FROM json_populate_record(NULL::pgjobs_worker, %s::json)"
+        " ON CONFLICT (id) DO UPDATE SET heartbeat_at = excluded.heartbeat_at",
+        [as_json(worker)],
+    )
+
+
+def heartbeat(cursor: Cursor, worker: int) -> bool:
+    """False if the others have given this worker up for dead."""
+    sql = "UPDATE pgjobs_worker SET heartbeat_at = statement_timestamp() WHERE id = %s::bigint RETURNING true"
+    return one(cursor, sql, worker) is not None
+
+
+def deregister(cursor: Cursor, worker: int) -> None:
+    cursor.execute("DELETE FROM pgjobs_worker WHERE id = %s::bigint", [worker])
+
+
+def claims_of(cursor: Cursor, worker: int, process: int) -> list[int]:
+    sql = "SELECT id FROM pgjobs_claim WHERE worker_id = %s::bigint AND process = %s::int"
+    return [token for (token,) in rows(cursor, sql, worker, process)]
+
+
+def reap(cursor: Cursor, reachable_for: float) -> int:
+    """Delete workers that stayed silent for their whole timeout while the database could be reached."""
+    sql = """
+        DELETE FROM pgjobs_worker WHERE id IN (
+            SELECT id FROM pgjobs_worker
+            WHERE heartbeat_timeout < %s::float8 AND heartbeat_timeout < date_part('epoch', statement_timestamp()
+                - greatest(heartbeat_at, pg_postmaster_start_time(), pg_stat_get_bgwriter_stat_reset_time()))
+            FOR UPDATE SKIP LOCKED)
+        RETURNING id
+    """
+    return len(rows(cursor, sql, reachable_for))
+
+
+def orphaned_claims(cursor: Cursor) -> list[int]:
+    sql = "SELECT id FROM pgjobs_claim WHERE NOT EXISTS (SELECT FROM pgjobs_worker WHERE id = worker_id)"
+    return [token for (token,) in rows(cursor, sql)]
+
+
+def release(
+    cursor: Cursor,
+    tokens: Collection[int],
+    reason: str = "",
+    *,
+    suspects: Container[int] | None = (),
+    overdue: Container[int] = (),
+) -> int:
+    """Give back what these claims still hold, spending no attempt, and return how many jobs that was.
+
+    The loss is held against `suspects` (None: all of them). The `overdue` were killed for their timeout.
+    Locked rows, and their claims, are left for the next call.
+    """
+    if not tokens:
+        return 0
+    given = []
+    for job in outcomes.held(cursor, tokens):
+        outcome = Outcome(job.id, job.token, "pending", spent=False)
+        if job.id in overdue:
+            outcome.options = {"verdict": "timeout"}
+        elif suspects is None or job.id in suspects:
+            if job.lost >= LOSSES_BEFORE_ISOLATION:
+                outcome.options = {"verdict": "crash"}
+            else:
+                outcome.options = {"lost": job.lost + 1}
+                outcome.error = Error("django_pgjobs.exceptions.WorkerLost", reason)
+        given.append(outcome)
+    busy, keys = outcomes.record(cursor, given) if given else ([], [])
+    outcomes.wake(cursor, keys)
+    forget_claims(cursor, set(tokens) - {outcome.token for outcome in busy})
+    return len(given) - len(busy)
+
+
+def forget_claims(cursor: Cursor, tokens: Iterable[int]) -> None:
+    cursor.execute("DELETE FROM pgjobs_claim WHERE id = ANY (%s::bigint[])", [as_array(tokens)])
+
+
+def anything_running(cursor: Cursor, queues: Sequence[str] | None, excluded: Sequence[str]) -> bool:
+    sql = """
+        SELECT FROM pgjobs_claim batch, unnest(batch.job_ids) job_id
+        WHERE (SELECT claim = batch.id AND (queue = '' OR (queue = ANY (%s::text[])) IS NOT FALSE)
+                      AND queue <> ALL (%s::text[])
+               FROM pgjobs_job WHERE id = job_id)
+        LIMIT 1
+    """
+    return one(cursor, sql, None if queues is None else list(queues), list(excluded)) is not None
+
+
+def add_tallies(cursor: Cursor, tallies: Iterable[tuple[str, str, str, int, float]]) -> None:
+    cursor.execute(
+        "INSERT INTO pgjobs_tally (queue, name, outcome, count, seconds)"
+        " SELECT t ->> 0, t ->> 1, t ->> 2, (t -> 3)::bigint, (t -> 4)::float8 FROM jsonb_array_elements(%s::jsonb) t",
+        [as_json(list(tallies))],
+    )
+
+
+def has_headroom(cursor: Cursor) -> bool:
+    """Whether a tenth of the connections allowed to the server, this database and this role are still free."""
+    sql = """
+        SELECT bool_and(allowed - used >= ceil(allowed / 10.0)) FROM (
+            SELECT current_setting('max_connections')::int - current_setting('superuser_reserved_connections')::int,
+                (SELECT sum(numbackends) FROM pg_stat_database)
+            UNION ALL
+            SELECT datconnlimit, pg_stat_get_db_numbackends(oid) FROM pg_database WHERE datname = current_database()
+            UNION ALL
+            SELECT rolconnlimit, (SELECT count(*) FROM pg_stat_activity WHERE usename = rolname)
+            FROM pg_roles WHERE rolname = session_user
+        ) limits (allowed, used) WHERE allowed > 0
+    """
+    return bool(one(cursor, sql)[0])

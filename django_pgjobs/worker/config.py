@@ -1,0 +1,26 @@
+"""How a worker was asked to run."""
+
+import dataclasses
+import sys
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    database: str
+    # None serves every queue.
+    queues: tuple[str, ...] | None = None
+    exclude_queues: tuple[str, ...] = ()
+    processes: int = 1
+    threads: int = 8
+    burst: bool = False
+    shutdown_timeout: float = 25
+    max_jobs: int | None = None
+    max_memory: int | None = None
+    verbosity: int = 1
+    # Forking is only safe on Linux.
+    start_method: str = "fork" if sys.platform == "linux" else "spawn"
+
+    @property
+    def max_connections(self) -> int:
+        """Per child: its threads, its dispatcher and the ORM calls of async jobs. Then the keeper's three."""
+        return self.processes * (self.threads + 2) + 3

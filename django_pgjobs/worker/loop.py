@@ -1,0 +1,156 @@
+"""The event loop that runs `async def` jobs, on a thread of its own."""
+
+import asyncio
+import functools
+import threading
+import time
+import types
+from collections import deque
+from collections.abc import Callable, Coroutine, Generator, Sequence
+from typing import Any
+
+from asgiref.sync import SyncToAsync
+
+from django_pgjobs.exceptions import Cancel, JobTimeout
+from django_pgjobs.jobs.attempt import Attempt
+from django_pgjobs.worker.board import Board
+from django_pgjobs.worker.connections import ThreadConnections
+from django_pgjobs.worker.link import Alarm
+from django_pgjobs.worker.seat import clean_context
+
+
+# A job catches these as what they are, and the libraries that it awaits clean up as for a cancellation.
+class _TimedOut(JobTimeout, asyncio.CancelledError):
+    pass
+
+
+class _Cancelled(Cancel, asyncio.CancelledError):
+    pass
+
+
+_INTERRUPTS: dict[type[BaseException], type[BaseException]] = {JobTimeout: _TimedOut, Cancel: _Cancelled}
+
+
+class _Task:
+    """The host of one async attempt."""
+
+    def __init__(self, loop: "Loop", index: int) -> None:
+        self.database = loop.database
+        self.index = index
+        self.task: asyncio.Task[None] | None = None
+        self._loop = loop
+        self._exposed = False
+        self._sent: set[type[BaseException]] = set()
+        self._pending: BaseException | None = None
+
+    async def acall(self, attempt: Attempt, arguments: dict[str, Any]) -> Any:
+        timer = None
+        if (timeout := attempt.timeout) is not None:
+            self._loop.deadlines[self.index] = time.monotonic() + timeout
+            timer = asyncio.get_running_loop().call_later(timeout, self.interrupt, JobTimeout)
+        self._exposed = True
+        try:
+            return await self._interruptible(attempt.invoke(arguments))
+        except _TimedOut as error:
+            raise JobTimeout().with_traceback(error.__traceback__) from None
+        except _Cancelled:
+            raise Cancel from None
+        finally:
+            self._exposed = False
+            if timer is not None:
+                timer.cancel()
+
+    @types.coroutine
+    def _interruptible(self, coroutine: Coroutine[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        """Await `coroutine`, turning a cancellation that `interrupt()` caused into its exception."""
+        step: Callable[[Any], Any] = coroutine.send
+        value = None
+        while True:
+            try:
+                future = step(value)
+            except StopIteration as stop:
+                return stop.value
+            try:
+                step, value = coroutine.send, (yield future)
+            except BaseException as thrown:
+                step, value, self._pending = coroutine.throw, self._pending or thrown, None
+
+    def interrupt(self, exception: type[BaseException]) -> None:
+        if self._exposed and self.task is not None and exception not in self._sent:
+            self._sent.add(exception)
+            self._pending = _INTERRUPTS[exception]()
+            self.task.cancel()
+
+    def report_progress(self, attempt: Attempt) -> None:
+        self._loop.report(attempt, False)
+
+    def blames_database(self, exception: BaseException) -> bool:
+        return self._loop.connections.explains(exception, interrupted=bool(self._sent))
+
+
+class Loop:
+    """Starts with its first job. Django runs the ORM calls of all its jobs on one further thread."""
+
+    def __init__(
+        self, database: str, seats: range, board: Board, alarm: Alarm, report: Callable[[Attempt, bool], None]
+    ) -> None:
+        self.database = database
+        self.report = report
+        self.capacity = len(seats)
+        self.running: dict[Attempt, _Task] = {}
+        self._ids, self.deadlines = board.seats()
+        self._free = list(seats)
+        self._alarm = alarm
+        self._done: deque[Attempt] = deque()
+        self._last_job_at = self._tended_at = 0.0
+
+    @functools.cached_property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        self.connections = SyncToAsync.single_thread_executor.submit(
+            ThreadConnections, self.database
+        ).result()
+        self._context = clean_context()
+        loop = asyncio.new_event_loop()
+        threading.Thread(target=loop.run_forever, name="pgjobs-async", daemon=True).start()
+        return loop
+
+    def submit(self, attempts: Sequence[Attempt]) -> None:
+        if attempts:
+            loop = self._loop
+            self._last_job_at = time.monotonic()
+            if self.connections.open:
+                SyncToAsync.single_thread_executor.submit(self.connections.before_job)
+            tasks = {attempt: _Task(self, self._free.pop()) for attempt in attempts}
+            self.running.update(tasks)
+            loop.call_soon_threadsafe(self._start, tasks)
+
+    def _start(self, tasks: dict[Attempt, _Task]) -> None:
+        for attempt, host in tasks.items():
+            host.task = self._loop.create_task(self._run(attempt, host), context=self._context.copy())
+
+    async def _run(self, attempt: Attempt, host: _Task) -> None:
+        self._ids[host.index] = attempt.id
+        await attempt.arun(host)
+        self.deadlines[host.index] = self._ids[host.index] = 0
+        self._done.append(attempt)
+        self._alarm.ring()
+
+    def collect(self) -> list[Attempt]:
+        done = [self._done.popleft() for _ in range(len(self._done))]
+        self._free += [self.running.pop(attempt).index for attempt in done]
+        if self._last_job_at and self.connections.open:
+            self._tend_connections(bool(done))
+        return done
+
+    def _tend_connections(self, after_jobs: bool) -> None:
+        on_their_thread, now = SyncToAsync.single_thread_executor.submit, time.monotonic()
+        if self.running:
+            self._last_job_at = now
+        if after_jobs:
+            on_their_thread(self.connections.after_job)
+        elif not self.running and now > self._tended_at + 1:
+            self._tended_at = now
+            on_their_thread(self.connections.rest, now - self._last_job_at)
+
+    def interrupt(self, attempt: Attempt, exception: type[BaseException]) -> None:
+        self._loop.call_soon_threadsafe(self.running[attempt].interrupt, exception)

@@ -1,0 +1,125 @@
+"""Starting and ending the worker's processes, by fork or by spawn."""
+
+import logging
+import multiprocessing
+import os
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+import django
+import psutil
+from django.conf import settings
+from django.core.cache import close_caches
+from django.db import connections
+from django.utils.module_loading import import_string
+
+from django_pgjobs.worker.config import Config
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+def _mask_stop_signals(blocked: bool) -> None:
+    if sys.platform != "win32":
+        signal.pthread_sigmask(signal.SIG_BLOCK if blocked else signal.SIG_UNBLOCK, STOP_SIGNALS)
+
+
+def start(config: Config, target: str, *args: object) -> BaseProcess:
+    """Call the function at the dotted path `target` with `config` and `args`, in a new process.
+
+    Stop signals wait there until it calls `handle_stop_signals`.
+    """
+    if config.start_method == "fork":
+        _close_sockets()
+    context: Any = multiprocessing.get_context(config.start_method)
+    # A test runner renames the databases after the settings are loaded.
+    names = {alias: database["NAME"] for alias, database in connections.settings.items()}
+    process: BaseProcess = context.Process(target=_enter, args=(config, names, target, args), name=target)
+    _mask_stop_signals(True)
+    try:
+        process.start()
+    finally:
+        _mask_stop_signals(False)
+    return process
+
+
+def _close_sockets() -> None:
+    """Two processes on one socket would read each other's replies, and a pool's threads do not survive a fork."""
+    connection: Any
+    for connection in connections.all(initialized_only=True):
+        connection.close()
+        if connection.vendor == "postgresql":
+            connection.close_pool()
+    close_caches()  # type: ignore[no-untyped-call]
+
+
+def _enter(config: Config, names: dict[str, str], target: str, args: tuple[object, ...]) -> None:
+    if config.start_method != "fork":
+        for alias, name in names.items():
+            settings.DATABASES[alias]["NAME"] = name
+        django.setup()
+        set_up_logging(config.verbosity)
+        import_string("django_pgjobs.jobs.registry.discover")()
+    import_string(target)(config, *args)
+
+
+def pipe() -> tuple[Connection, Connection]:
+    return multiprocessing.Pipe()
+
+
+def handle_stop_signals(handler: Callable[[], None]) -> None:
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda *_: handler())
+    _mask_stop_signals(False)
+
+
+def restore_signals_after_fork() -> None:
+    """Processes that a job forks must be stoppable in the usual way."""
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=lambda: [signal.signal(n, signal.SIG_DFL) for n in STOP_SIGNALS])
+
+
+def is_orphan() -> bool:
+    parent = multiprocessing.parent_process()
+    if parent is None:
+        return False
+    # Forked siblings keep the pipe behind `is_alive()` open, and Windows never changes a parent's id.
+    return not parent.is_alive() if sys.platform == "win32" else os.getppid() != parent.pid
+
+
+def kill_descendants(pid: int) -> None:
+    with suppress(psutil.Error):
+        for descendant in psutil.Process(pid).children(recursive=True):
+            with suppress(psutil.Error):
+                descendant.kill()
+
+
+def kill(process: BaseProcess) -> None:
+    """End a process, and whatever its jobs started."""
+    if process.is_alive() and process.pid is not None:
+        descendants = []
+        with suppress(psutil.Error):
+            descendants = psutil.Process(process.pid).children(recursive=True)
+        # It goes first, or its jobs would record the deaths of their subprocesses as failures.
+        process.kill()
+        for descendant in descendants:
+            with suppress(psutil.Error):
+                descendant.kill()
+    process.join()
+
+
+def set_up_logging(verbosity: int) -> None:
+    """Log to standard error, unless the project's `LOGGING` says otherwise."""
+    logger = logging.getLogger("django_pgjobs")
+    if not logger.hasHandlers():
+        handler = logging.StreamHandler()
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s [%(process)d] %(message)s"))
+        logger.addHandler(handler)
+    if logger.level == logging.NOTSET:
+        logger.setLevel(logging.INFO)
+    if verbosity == 0:
+        logging.getLogger("django_pgjobs.jobs").setLevel(logging.WARNING)
