@@ -1,0 +1,38 @@
+"""What only the test helpers do to the queue."""
+
+from collections.abc import Iterable, Sequence
+
+from django_pgjobs.store.records import Cursor, as_array, one
+
+_NEXT_IN_TIME = """
+    SELECT id, run_at > statement_timestamp() FROM pgjobs_job
+    WHERE claim IS NULL AND waiting_for IS NULL AND queue NOT IN (SELECT name FROM pgjobs_queue)
+      AND coalesce(queue = ANY (%s::text[]), true) AND coalesce(id = ANY (%s::bigint[]), true)
+    ORDER BY run_at, id LIMIT 1
+"""
+
+# The claim would put the job off again if its keys still remembered a rate's starts or a quiet period.
+_END_WAITS = """
+    SELECT pgjobs_save_key(key, pgjobs_key_state(key)
+                                || CASE kind WHEN 'rate' THEN '{"starts": []}' ELSE '{"until": 0}' END::jsonb)
+    FROM pgjobs_job, jsonb_to_recordset(rules) rule (kind text, key text)
+    WHERE id = %s AND kind IN ('rate', 'debounce')
+"""
+
+
+def bring_forward(cursor: Cursor, queues: Sequence[str] | None, ids: Iterable[int] | None) -> bool:
+    """Make the next job that only waits for its time due now. Returns False if there is none."""
+    row = one(cursor, _NEXT_IN_TIME, queues, None if ids is None else as_array(ids))
+    if row is not None and row[1]:
+        cursor.execute(_END_WAITS, [row[0]])
+        one(cursor, "SELECT pgjobs_run_now(%s::bigint[])", as_array(row[:1]))
+    return row is not None
+
+
+def newest_id(cursor: Cursor) -> int:
+    return int(one(cursor, "SELECT coalesce(max(id), 0) FROM pgjobs_job")[0])
+
+
+def allow_idling(cursor: Cursor) -> None:
+    """An atomic job limits how long its transaction may idle. That must not outlast it in a test's."""
+    cursor.execute("SET LOCAL idle_in_transaction_session_timeout TO DEFAULT")

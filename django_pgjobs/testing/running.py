@@ -1,0 +1,155 @@
+"""A worker in miniature: claim one job, run it, record its outcome, and look again."""
+
+import threading
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from django.db import ProgrammingError
+
+from django_pgjobs.exceptions import Cancel, Snooze
+from django_pgjobs.jobs.attempt import Attempt
+from django_pgjobs.jobs.handle import Handle
+from django_pgjobs.jobs.names import clean_queue
+from django_pgjobs.signals import job_enqueued
+from django_pgjobs.store import outcomes, testing
+from django_pgjobs.store.claims import Claimer, new_id
+from django_pgjobs.store.databases import advise_migration, connection_for
+from django_pgjobs.store.records import UNROUTED, Outcome
+from django_pgjobs.testing.host import InlineHost, commit_hooks_run
+
+MOST_ROUNDS = 1000
+
+
+class _Thread(threading.local):
+    is_draining = False
+
+
+_thread = _Thread()
+
+
+class _Drain:
+    def __init__(self, database: str | None, queues: list[str] | None, raise_errors: bool) -> None:
+        self._connection = connection_for(database)
+        self._host = InlineHost(self._connection.alias)
+        self._queues = queues
+        self._raise_errors = raise_errors
+        self._claimer = Claimer(new_id(), 0, queues)
+        self._ran: list[Handle[Any]] = []
+        # A round lasts until a job runs twice, or one runs that did not exist when it began.
+        self._rounds = self._newest = 0
+        self._in_round: set[int] = set()
+
+    def run(self, early: Collection[int] | None) -> list[Handle[Any]]:
+        """`early` holds the ids of the jobs that need not wait until they are due. None means all."""
+        was_draining, _thread.is_draining = _thread.is_draining, True
+        try:
+            while self._run_one() or self._bring_forward(early):
+                pass
+        finally:
+            _thread.is_draining = was_draining
+        return list(dict.fromkeys(self._ran))
+
+    def _bring_forward(self, ids: Collection[int] | None) -> bool:
+        if ids is not None:
+            # Retries and snoozes keep their time.
+            ids = set(ids) - {handle.id for handle in self._ran}
+        with self._connection.cursor() as cursor:
+            return testing.bring_forward(cursor, self._queues, ids)
+
+    def _claim(self) -> Attempt | None:
+        with self._connection.cursor() as cursor:
+            while True:
+                # Only a cold start sees the rows of a transaction that is still open.
+                self._claimer.forget()
+                try:
+                    self._claimer.look(cursor)
+                except ProgrammingError as error:
+                    advise_migration(error)
+                    raise
+                if batches := list(self._claimer.claim(cursor, 1)):
+                    return Attempt(batches[0].jobs[0], batches[0])
+                if self._claimer.exhausted:
+                    return None
+
+    def _run_one(self) -> bool:
+        if (attempt := self._claim()) is None:
+            return False
+        if attempt.batch.queue != UNROUTED:
+            self._note(attempt)
+        with commit_hooks_run(self._host.database):
+            self._host.run(attempt)
+            keys = self._record(attempt)
+        with self._connection.cursor() as cursor:
+            outcomes.wake(cursor, [*keys, *(attempt.freed_keys or ())])
+        if attempt.exception is not None and self._is_raised(attempt.exception):
+            raise attempt.exception
+        if self._rounds > MOST_ROUNDS:
+            raise RuntimeError(
+                f"Jobs were still retrying, snoozing or enqueueing more after {MOST_ROUNDS} rounds. "
+                f"The last to run was {attempt}."
+            )
+        return True
+
+    def _is_raised(self, error: BaseException) -> bool:
+        # Anything else is Ctrl-C, or the test runner's way to end a test.
+        is_the_jobs = isinstance(error, Exception | SystemExit)
+        return not isinstance(error, Snooze | Cancel) and (self._raise_errors or not is_the_jobs)
+
+    def _note(self, attempt: Attempt) -> None:
+        self._ran.append(Handle(attempt.id, attempt.claimed.name, self._host.database))
+        if attempt.id > self._newest or attempt.id in self._in_round:
+            with self._connection.cursor() as cursor:
+                self._rounds, self._newest, self._in_round = (
+                    self._rounds + 1,
+                    testing.newest_id(cursor),
+                    set(),
+                )
+        self._in_round.add(attempt.id)
+
+    def _record(self, attempt: Attempt) -> list[str]:
+        token, job = attempt.batch.token, attempt.job
+        keep = job is None or job.policy.archive
+        outcome = attempt.outcome or Outcome(attempt.id, token, "succeeded", result=attempt.result, keep=keep)
+        with self._connection.cursor() as cursor:
+            # For an atomic job that has succeeded, this changes nothing.
+            _, keys = outcomes.record(cursor, [outcome])
+            outcomes.succeed(cursor, [], [token])
+            if job is not None and job.policy.atomic and self._connection.in_atomic_block:
+                testing.allow_idling(cursor)
+        return keys
+
+
+def drain(
+    *,
+    future: bool = False,
+    queues: str | Iterable[str] | None = None,
+    raise_errors: bool = True,
+    database: str | None = None,
+) -> list[Handle[Any]]:
+    """Run due jobs and subscribers, and those that they lead to. Returns the jobs that ran, in order.
+
+    The first error is recorded as a worker would record it, and then raised. With `future`, jobs that
+    are due later run too, earliest first.
+    """
+    names = (
+        None
+        if queues is None
+        else [clean_queue(q) for q in ([queues] if isinstance(queues, str) else queues)]
+    )
+    return _Drain(database, names, raise_errors).run(None if future else ())
+
+
+@contextmanager
+def eager(*, raise_errors: bool = True) -> Iterator[None]:
+    """Run each job as it is enqueued, whenever it is due. One that a job enqueues runs after that job."""
+
+    def run(handle: Handle[Any], **kwargs: object) -> None:
+        if not _thread.is_draining:
+            _Drain(handle.database, None, raise_errors).run([handle.id])
+
+    job_enqueued.connect(run)
+    try:
+        yield
+    finally:
+        job_enqueued.disconnect(run)
