@@ -1,7 +1,6 @@
 """What a workload file needs."""
 
 from benchmarks.harness.cases import (
-    POSTGRES_SYSTEMS,
     PYTHON_SYSTEMS,
     SYSTEMS,
     Case,
@@ -14,7 +13,6 @@ from benchmarks.harness.system import System, scalar
 from benchmarks.harness.trial import Trial, TrialFailed, check
 
 __all__ = [
-    "POSTGRES_SYSTEMS",
     "PYTHON_SYSTEMS",
     "SYSTEMS",
     "Case",

@@ -8,8 +8,7 @@ from typing import Any
 from benchmarks.harness.trial import Trial
 
 PYTHON_SYSTEMS = ("pgjobs", "pgqueuer", "procrastinate", "django-tasks-db", "dramatiq", "celery")
-POSTGRES_SYSTEMS = ("pgjobs", "pgqueuer", "procrastinate", "django-tasks-db", "graphile-worker", "pg-boss")
-SYSTEMS = tuple(dict.fromkeys(POSTGRES_SYSTEMS + PYTHON_SYSTEMS))
+SYSTEMS = (*PYTHON_SYSTEMS, "graphile-worker", "pg-boss")
 
 # By column heading. A number is printed; a list (a series for a chart) only goes to --json.
 Figures = dict[str, Any]

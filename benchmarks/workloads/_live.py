@@ -53,12 +53,13 @@ def sustain(
 
     while has_room():
         add_batch()
+    last = count + jobs * trial.scale  # The backlog that is left at the end does not count as run.
     trial.settle()
     with ExitStack() as held:
         held.enter_context(obstacle)
         with trial.workers():
             deadline = trial.wait_until(has_room, "the first jobs") + seconds * trial.scale
-            while (ended := trial.wait_until(has_room, "progress")) < deadline or count < jobs * trial.scale:
+            while (ended := trial.wait_until(has_room, "progress")) < deadline or count < last:
                 add_batch()
             held.close()
             trial.wait_finished(count)

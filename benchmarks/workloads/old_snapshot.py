@@ -8,4 +8,4 @@ def old_snapshot(trial: Trial) -> Figures:
     return sustain(trial, open_transaction(trial), seconds=45)
 
 
-CASES = for_systems(["pgjobs", "pgqueuer", "procrastinate", "graphile-worker", "pg-boss"], old_snapshot)
+CASES = for_systems(["pgjobs", "pgqueuer", "graphile-worker", "pg-boss"], old_snapshot)

@@ -1,6 +1,6 @@
 """A drain in which each job is a `def` that calls `Model.objects.create()` once.
 
-The baseline makes the same calls with no queue, in as many processes of four threads.
+The baseline makes the same calls with no queue, in as many processes and threads.
 """
 
 import multiprocessing
@@ -16,7 +16,7 @@ from benchmarks.project import work
 from benchmarks.project.models import Row
 
 JOBS = 12_000
-THREADS = 4
+THREADS = 8  # As in `runworker`.
 
 
 def jobs(trial: Trial) -> Figures:

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from django.db import connection, transaction
 
-from benchmarks.harness import Case, Figures, Trial, for_systems
+from benchmarks.harness import Case, Figures, Trial
 from benchmarks.project import work
 from benchmarks.project.models import Row
 
@@ -48,4 +48,4 @@ def commit_rate(trial: Trial, commit: Callable[[], object]) -> Figures:
 
 
 POSTGRES_SETTINGS = {"commit_siblings": 0}
-CASES = for_systems(["pgjobs", "procrastinate"], enqueue) | {"plain insert": Case(plain_insert)}
+CASES = {"pgjobs": Case(enqueue), "plain insert": Case(plain_insert)}
