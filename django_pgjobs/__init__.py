@@ -30,8 +30,8 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "codec": "register_type",
-    "exceptions": "Abort Cancel InvalidJob JobFailed JobNotFound JobTimeout Snooze UnknownJob UnsupportedValue"
-    " WorkerLost WouldWaitForever",
+    "exceptions": "Abort Cancel InvalidJob JobFailed JobNotFound JobTimeout Snooze UnknownJob"
+    " UnsupportedValue WorkerLost WouldWaitForever",
     "jobs.context": "Context",
     "jobs.control": "pause resume",
     "jobs.definition": "JobFunction job",

@@ -19,7 +19,7 @@ class PgJobsConfig(AppConfig):
 
 
 def _install_without_migrations(app_config: AppConfig, using: str, **kwargs: Any) -> None:
-    """Test runners can skip migrations and make tables from the models, which leaves out the SQL functions."""
+    """Test runners can make tables from the models alone, which leaves out the SQL functions."""
     from django.db.migrations.loader import MigrationLoader
 
     from django_pgjobs.store import schema

@@ -43,13 +43,14 @@ def _jobs() -> None:
             other_limit, other = limits.setdefault(group, (limit, job.name))
             if other_limit != limit:
                 raise InvalidJob(
-                    f"{other} and {job.name} share {group.rstrip(':')} but give it the limits {other_limit} and {limit}."
+                    f"{other} and {job.name} share {group.rstrip(':')}, "
+                    f"but give it the limits {other_limit} and {limit}."
                 )
 
 
 def check_configuration(**kwargs: Any) -> list[Error]:
     steps: list[Callable[[], None]] = [_database, _settings, _jobs]
-    errors = []
+    errors: list[Error] = []
     for number, step in enumerate(steps, 1):
         try:
             step()

@@ -46,17 +46,27 @@ class Host(Protocol):
 
     database: str
 
-    def call(self, attempt: Attempt, arguments: dict[str, Any]) -> Any:
-        """Return `attempt.invoke(arguments)`, under the attempt's timeout."""
-
     def report_progress(self, attempt: Attempt) -> None: ...
 
     def blames_database(self, exception: BaseException) -> bool:
         """Whether the job failed only because the queue's database went away."""
 
 
+class SyncHost(Host, Protocol):
+    def call(self, attempt: Attempt, arguments: dict[str, Any]) -> Any:
+        """Return `attempt.invoke(arguments)`, under the attempt's timeout."""
+
+
 class AsyncHost(Host, Protocol):
     def acall(self, attempt: Attempt, arguments: dict[str, Any]) -> Awaitable[Any]: ...
+
+
+class Observer(Protocol):
+    """Calls the function in a job's stead, and hears how the attempt ended. Finishing never raises."""
+
+    def invoke(self) -> Any: ...
+    def finish(self) -> None: ...
+    async def afinish(self) -> None: ...
 
 
 class ClaimLost(Exception):
@@ -67,6 +77,7 @@ class Attempt:
     # Most attempts never change these, so they cost nothing to set up.
     options: Options = NO_OPTIONS
     context: Context | None = None
+    observer: Observer | None = None
     cancel_requested = False
     progress: list[float | None] | None = None
     # What became of it. A plain success has only a `result`, and no `outcome`.
@@ -76,7 +87,7 @@ class Attempt:
     # Set once an atomic job has committed, and nothing is left to record.
     freed_keys: list[str] | None = None
     seconds = 0.0
-    # By the monotonic clock. Any later and the claim may be lost, or the start fall outside its rate's window.
+    # By the monotonic clock. Any later, the claim may be lost or the start miss its rate's window.
     start_by = math.inf
     _meta: dict[str, Any] | None = None
 
@@ -111,12 +122,12 @@ class Attempt:
             self.context._cancel_requested = True
 
     def should_interrupt(self, cancelled_for: float) -> bool:
-        """A job that can see `context.cancelled` has a while to stop by itself, and for good once it has looked."""
+        """A job that can see `context.cancelled` is left to stop by itself, if it looks in time."""
         if self.context is None or self.job is None or not self.job.takes_context:
             return True
         return not self.context._saw_cancel and cancelled_for > conf.settings().TIMEOUT_GRACE
 
-    def accept_verdict(self, host: Host, verdict: str) -> None:
+    def accept_verdict(self, host: SyncHost, verdict: str) -> None:
         """Fail the attempt for what was seen from outside its process, without running the job."""
         self.options, self.start_by = msgspec.structs.replace(self.options, verdict=verdict), math.inf
         self.run(host)
@@ -125,15 +136,16 @@ class Attempt:
         """Give the job up without starting it."""
         self.outcome = hand_back(self.id, self.batch.token)
 
-    def run(self, host: Host, /) -> None:
+    def run(self, host: SyncHost, /) -> None:
         """Run the job and leave the outcome on this object. Never raises."""
         started = time.monotonic()
         if started > self.start_by:
-            return self.hand_back()
+            self.hand_back()
+            return
         arguments = None
         try:
             if (arguments := self._begin(host)) is None:
-                return None
+                return
             if middleware.installed():
                 with middleware.around("run", self._context(host)):
                     self._perform(host, arguments)
@@ -142,22 +154,29 @@ class Attempt:
         except BaseException as exception:
             self._fail(host, exception, arguments)
         self._end(host, started)
+        if self.observer is not None:
+            self.observer.finish()
 
     async def arun(self, host: AsyncHost) -> None:
         started = time.monotonic()
         if started > self.start_by:
-            return self.hand_back()
+            self.hand_back()
+            return
         arguments = None
         try:
             if (arguments := self._begin(host)) is None:
-                return None
+                return
             with middleware.around("run", self._context(host)):
                 self._succeed(await host.acall(self, arguments))
         except BaseException as exception:
             self._fail(host, exception, arguments)
         self._end(host, started)
+        if self.observer is not None:
+            await self.observer.afinish()
 
     def invoke(self, arguments: dict[str, Any]) -> Any:
+        if self.observer is not None:
+            return self.observer.invoke()
         assert self.job is not None
         return self.job.invoke(arguments, self.context)
 
@@ -178,6 +197,8 @@ class Attempt:
             return None
         if job.takes_context:
             self._context(host)
+        if job.observe is not None:
+            self.observer = job.observe(self, arguments)
         if self.options.verdict == "timeout":
             raise JobTimeout("The job ran past its timeout and did not yield, so its process was killed.")
         if self.options.verdict == "crash":
@@ -186,7 +207,7 @@ class Attempt:
             job_started.send_robust(job, context=self._context(host))
         return arguments
 
-    def _perform(self, host: Host, arguments: dict[str, Any]) -> None:
+    def _perform(self, host: SyncHost, arguments: dict[str, Any]) -> None:
         assert self.job is not None
         if not self.job.policy.atomic:
             self._succeed(host.call(self, arguments))

@@ -22,7 +22,7 @@ def _end(how: _Ending, ids: Collection[int], database: str | None) -> list[int]:
     with connection.cursor() as cursor:
         changed, keys = how(cursor, ids)
     if keys:
-        # Only for speed, since the sweep would do it. Sooner would hold the keys through the caller's transaction.
+        # The sweep would do it too. Sooner would hold the keys through the caller's transaction.
         transaction.on_commit(wake, using=connection.alias, robust=True)
     return changed
 

@@ -7,9 +7,21 @@ import datetime as dt
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from types import FrameType
-from typing import Any, Concatenate, Generic, Literal, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    Literal,
+    ParamSpec,
+    Protocol,
+    Self,
+    TypeVar,
+    Unpack,
+    overload,
+)
 
 import msgspec
 from asgiref.sync import iscoroutinefunction, sync_to_async
@@ -29,6 +41,9 @@ from django_pgjobs.jobs.rules import RuleSet
 from django_pgjobs.store.lookup import JobState
 from django_pgjobs.store.records import OnFailure, Options, Run
 
+if TYPE_CHECKING:
+    from django_pgjobs.jobs.attempt import Attempt, Observer
+
 P = ParamSpec("P")
 # What a plain call returns, and the job's result. They differ for `async def`.
 R = TypeVar("R")
@@ -46,13 +61,17 @@ def _importing_module() -> str:
 class JobFunction(Generic[P, R, T]):
     """A function that can be enqueued. Calling it still runs it, here and now."""
 
+    # For subclasses: options that apply unless the settings give others, and a part in each attempt.
+    defaults: Mapping[str, Any] = {}
+    observe: Callable[[Attempt, dict[str, Any]], Observer] | None = None
+
     def __init__(self, function: Callable[..., R], given: dict[str, Any]) -> None:
         if not inspect.isfunction(function):
             raise InvalidJob(
                 f"@job takes a function, not {function!r}. Options go by keyword: @job(queue='mail')."
             )
         functools.update_wrapper(self, function, updated=())
-        self.function = function
+        self.function: Callable[..., R] = function
         self.path = f"{function.__module__}.{function.__qualname__}"
         self.declared = options.clean(given, [*JobOptions.__annotations__, "takes_context"], self.path)
         if "<" in self.path and "name" not in self.declared:
@@ -129,7 +148,7 @@ class JobFunction(Generic[P, R, T]):
         if self.is_async:
             # A pattern may ask for it wherever it is possible.
             configured.pop("atomic", None)
-        policy = Policy(**(configured | self.declared))
+        policy = Policy(**{**self.defaults, **configured, **self.declared})
         self._check(policy, strict=False)
         return policy
 
@@ -228,7 +247,7 @@ def _parent_rules(parents: tuple[Handle[Any], ...]) -> list[dict[str, Any]] | No
 
 class _Decorator(Protocol):
     @overload
-    def __call__(  # type: ignore[overload-overlap]
+    def __call__(
         self, function: Callable[P, Coroutine[Any, Any, T]], /
     ) -> JobFunction[P, Coroutine[Any, Any, T], T]: ...
     @overload
@@ -237,7 +256,7 @@ class _Decorator(Protocol):
 
 class _ContextDecorator(Protocol):
     @overload
-    def __call__(  # type: ignore[overload-overlap]
+    def __call__(
         self, function: Callable[Concatenate[Context, P], Coroutine[Any, Any, T]], /
     ) -> JobFunction[P, Coroutine[Any, Any, T], T]: ...
     @overload
@@ -245,7 +264,7 @@ class _ContextDecorator(Protocol):
 
 
 @overload
-def job(  # type: ignore[overload-overlap]
+def job(
     function: Callable[P, Coroutine[Any, Any, T]], /, **given: Unpack[JobOptions]
 ) -> JobFunction[P, Coroutine[Any, Any, T], T]: ...
 @overload

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
@@ -148,27 +149,31 @@ def _insert(
 ) -> tuple[list[Handle[Any]], list[Handle[Any]]]:
     """Return a handle for each job, and the handles of those that were not merged into another."""
     alias = connection.alias
-    runs: list[Run] = []
-    with connection.cursor() as cursor:
-        try:
-            last_job = None
-            for run, alike in itertools.groupby(chunk, lambda prepared: prepared.run):
-                group = list(alike)
-                if group[0].job is not last_job:
-                    _check_destination(cursor, last_job := group[0].job, alias)
-                lines = [prepared.arguments for prepared in group]
-                for arguments in lines if run.merge else ["\n".join(lines)]:
-                    runs.append(msgspec.structs.replace(run, arguments=arguments))
-            merging = any(run.merge for run in runs)
-            ids = store.insert(cursor, runs, merging=merging)
-        except ProgrammingError as error:
-            advise_migration(error)
-            raise
+    try:
+        with connection.cursor() as cursor:
+            if len(chunk) == 1 and chunk[0].run.is_plain:
+                ids = [store.insert_plain(cursor, chunk[0].run, chunk[0].arguments)]
+            else:
+                ids = store.insert(cursor, list(_runs(cursor, chunk, alias)))
+    except ProgrammingError as error:
+        advise_migration(error)
+        raise
     handles: list[Handle[Any]] = [Handle(abs(i), p.run.name, alias) for i, p in zip(ids, chunk, strict=True)]
-    return handles, [h for i, h in zip(ids, handles, strict=True) if i > 0] if merging else handles
+    return handles, handles if min(ids) > 0 else [h for i, h in zip(ids, handles, strict=True) if i > 0]
 
 
-def _check_destination(cursor: Cursor, job: JobFunction[..., Any, Any], alias: str) -> None:
+def _runs(cursor: Cursor, chunk: Sequence[Prepared], alias: str) -> Iterator[Run]:
+    last_job = None
+    for run, alike in itertools.groupby(chunk, operator.attrgetter("run")):
+        group = list(alike)
+        if group[0].job is not last_job:
+            _check_parents(cursor, last_job := group[0].job, alias)
+        lines = [prepared.arguments for prepared in group]
+        for arguments in lines if run.merge else ["\n".join(lines)]:
+            yield msgspec.structs.replace(run, arguments=arguments)
+
+
+def _check_parents(cursor: Cursor, job: JobFunction[..., Any, Any], alias: str) -> None:
     parents = job.overrides.get("depends_on", ())
     if any(parent.database != alias for parent in parents):
         raise InvalidJob(f"{job.name} would go to the database {alias!r}, but depends on a job in another.")

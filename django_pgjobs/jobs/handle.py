@@ -101,7 +101,7 @@ class Handle(Generic[T_co]):
         return self._success()
 
     def cancel(self) -> bool:
-        """Cancel the job, ask it to stop if it is running, or discard it if it is dead. False if it is archived."""
+        """Cancel the job: a running one is asked to stop, a dead one discarded. False if it is archived."""
         changed = control.cancel([self.id], self.database) or control.discard([self.id], self.database)
         self._state = None
         return bool(changed)

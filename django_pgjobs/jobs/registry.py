@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import logging
+from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,8 @@ logger = logging.getLogger("django_pgjobs")
 DISCOVERED = ("jobs", "tasks")
 
 by_name: dict[str, JobFunction[..., Any, Any]] = {}
+# Each may register the job of a name that is still unknown once its module has been imported.
+finders: list[Callable[[str], None]] = []
 
 
 def register(job: JobFunction[..., Any, Any]) -> None:
@@ -56,6 +59,9 @@ def find(name: str, module: str | None = None) -> JobFunction[..., Any, Any] | N
         discover()
     if name not in by_name:
         _import(module or name.rpartition(".")[0])
+    if name not in by_name:
+        for finder in finders:
+            finder(name)
     return by_name.get(name)
 
 

@@ -22,7 +22,10 @@ class Migration(migrations.Migration):
                 ("paused_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
             ],
             options={
+                "verbose_name_plural": "overview",
                 "db_table": "pgjobs_queue",
+                "permissions": [("pause_queue", "Can pause and resume queues")],
+                "default_permissions": ("view",),
             },
         ),
         migrations.CreateModel(
@@ -73,16 +76,42 @@ class Migration(migrations.Migration):
                         blank=True, default=dict, verbose_name="arguments"
                     ),
                 ),
-                ("cron", models.TextField(blank=True)),
-                ("every", models.DurationField(blank=True, null=True)),
-                ("tz", models.TextField(blank=True, verbose_name="time zone")),
-                ("overlap", models.BooleanField(default=False)),
+                ("cron", models.TextField(blank=True, help_text="Such as “0 7 * * mon” or “@daily”.")),
+                (
+                    "every",
+                    models.DurationField(
+                        blank=True, help_text="Instead of cron: seconds, or HH:MM:SS.", null=True
+                    ),
+                ),
+                (
+                    "tz",
+                    models.TextField(
+                        blank=True,
+                        help_text="Such as “Europe/Paris”. By default, TIME_ZONE.",
+                        verbose_name="time zone",
+                    ),
+                ),
+                (
+                    "overlap",
+                    models.BooleanField(
+                        default=False, help_text="Enqueue even if the last job has not ended."
+                    ),
+                ),
                 ("enabled", models.BooleanField(default=True)),
+                ("versions", models.JSONField(default=list, editable=False)),
                 ("declared_at", models.DateTimeField(editable=False, null=True)),
+                ("doubted_at", models.DateTimeField(editable=False, null=True)),
+                (
+                    "changed_at",
+                    models.DateTimeField(
+                        db_default=django.db.models.functions.datetime.Now(), editable=False
+                    ),
+                ),
                 ("next_run_at", models.DateTimeField(editable=False, null=True)),
                 ("last_run_at", models.DateTimeField(editable=False, null=True)),
                 ("last_job_id", models.BigIntegerField(editable=False, null=True)),
                 ("last_error", models.TextField(blank=True, editable=False)),
+                ("revision", models.BigIntegerField(default=0, editable=False)),
             ],
             options={
                 "db_table": "pgjobs_schedule",
@@ -91,8 +120,18 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="Service",
             fields=[
-                ("name", django_pgjobs.models.fields.NameField(primary_key=True, serialize=False)),
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "name", "generation", blank=True, editable=False, primary_key=True, serialize=False
+                    ),
+                ),
+                ("name", django_pgjobs.models.fields.NameField()),
+                ("generation", models.BigIntegerField()),
+                ("holder", models.BigIntegerField()),
                 ("due_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+                ("state", models.JSONField(db_default={})),
+                ("error", models.TextField(db_default="")),
             ],
             options={
                 "db_table": "pgjobs_service",
@@ -115,6 +154,7 @@ class Migration(migrations.Migration):
             ],
             options={
                 "db_table": "pgjobs_worker",
+                "default_permissions": ("view",),
             },
         ),
         CreateRing(
@@ -163,6 +203,8 @@ class Migration(migrations.Migration):
             ],
             options={
                 "db_table": "pgjobs_archive",
+                "permissions": [("rerun_archivedjob", "Can run archived jobs again")],
+                "default_permissions": ("view",),
                 "indexes": [
                     models.Index(
                         fields=["finished_at", "status", "queue", "name"], name="pgjobs_archive_finished"
@@ -214,7 +256,17 @@ class Migration(migrations.Migration):
             ],
             options={
                 "db_table": "pgjobs_dead",
-                "indexes": [models.Index(fields=["finished_at"], name="pgjobs_dead_finished")],
+                "permissions": [
+                    ("retry_deadjob", "Can retry dead jobs"),
+                    ("discard_deadjob", "Can discard dead jobs"),
+                ],
+                "default_permissions": ("view",),
+                "indexes": [
+                    models.Index(fields=["finished_at"], name="pgjobs_dead_finished"),
+                    models.Index(
+                        fields=["name", "error_type", "queue", "finished_at"], name="pgjobs_dead_cause"
+                    ),
+                ],
             },
         ),
         migrations.CreateModel(
@@ -292,6 +344,12 @@ class Migration(migrations.Migration):
             ],
             options={
                 "db_table": "pgjobs_job",
+                "permissions": [
+                    ("run_job", "Can run jobs now"),
+                    ("cancel_job", "Can cancel jobs"),
+                    ("move_job", "Can move jobs to another queue"),
+                ],
+                "default_permissions": ("view",),
                 "indexes": [
                     models.Index(
                         models.F("queue"),
@@ -343,6 +401,7 @@ class Migration(migrations.Migration):
             fields=[],
             options={
                 "proxy": True,
+                "default_permissions": ("view",),
                 "indexes": [],
                 "constraints": [],
             },
@@ -361,6 +420,7 @@ class Migration(migrations.Migration):
             ],
             options={
                 "db_table": "pgjobs_tally",
+                "default_permissions": (),
                 "indexes": [models.Index(fields=["at"], name="pgjobs_tally_at")],
             },
         ),
@@ -412,6 +472,7 @@ class Migration(migrations.Migration):
             ],
             options={
                 "db_table": "pgjobs_claim",
+                "default_permissions": (),
                 "indexes": [models.Index(fields=["worker", "process"], name="pgjobs_claim_owner")],
             },
         ),

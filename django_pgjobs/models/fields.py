@@ -26,7 +26,7 @@ class _JsonbCol(Col):
         return f"{sql.removesuffix('::jsonb')}::text", params
 
 
-class ValueField(models.JSONField):  # type: ignore[type-arg]
+class ValueField(models.JSONField):
     """A value of the codec in a `json` column, which unlike `jsonb` keeps key order and number types."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -56,7 +56,7 @@ class ValueField(models.JSONField):  # type: ignore[type-arg]
             return value
 
 
-class TransactionIdField(models.Field):  # type: ignore[type-arg]
+class TransactionIdField(models.Field):
     def db_type(self, connection: Any) -> str:
         return "xid8"
 
@@ -68,14 +68,14 @@ class CurrentTransactionId(models.Func):
     output_field = TransactionIdField()
 
 
-class BigIntegerArrayField(models.Field):  # type: ignore[type-arg]
+class BigIntegerArrayField(models.Field):
     """`ArrayField` would make every project install `django.contrib.postgres`."""
 
     def db_type(self, connection: Any) -> str:
         return "bigint[]"
 
 
-class NameField(models.TextField):  # type: ignore[type-arg]
+class NameField(models.TextField):
     """Text that compares by its bytes, which is faster and survives a change of the system's locales."""
 
     def db_type(self, connection: Any) -> str:

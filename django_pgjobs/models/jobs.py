@@ -68,6 +68,12 @@ class Job(JobRecord):
 
     class Meta:
         db_table = "pgjobs_job"
+        default_permissions = ("view",)
+        permissions = [
+            ("run_job", "Can run jobs now"),
+            ("cancel_job", "Can cancel jobs"),
+            ("move_job", "Can move jobs to another queue"),
+        ]
         indexes = [
             # `id + 0` here and `txid > 0` below leave the planner no other index for their queries.
             models.Index(
@@ -108,10 +114,11 @@ class FailedJobManager(models.Manager["FailedJob"]):
 class FailedJob(Job):
     """A job whose last attempt failed, with another scheduled."""
 
-    objects = FailedJobManager()  # type: ignore[assignment,misc]
+    objects = FailedJobManager()
 
     class Meta:
         proxy = True
+        default_permissions = ("view",)
 
 
 class DeadJob(JobRecord):
@@ -122,7 +129,12 @@ class DeadJob(JobRecord):
 
     class Meta:
         db_table = "pgjobs_dead"
-        indexes = [models.Index(fields=["finished_at"], name="pgjobs_dead_finished")]
+        default_permissions = ("view",)
+        permissions = [("retry_deadjob", "Can retry dead jobs"), ("discard_deadjob", "Can discard dead jobs")]
+        indexes = [
+            models.Index(fields=["finished_at"], name="pgjobs_dead_finished"),
+            models.Index(fields=["name", "error_type", "queue", "finished_at"], name="pgjobs_dead_cause"),
+        ]
 
 
 class ArchivedJob(JobRecord):
@@ -135,6 +147,8 @@ class ArchivedJob(JobRecord):
 
     class Meta:
         db_table = "pgjobs_archive"
+        default_permissions = ("view",)
+        permissions = [("rerun_archivedjob", "Can run archived jobs again")]
         indexes = [
             # Jobs that finish together share one entry, so the last three columns are nearly free.
             models.Index(fields=["finished_at", "status", "queue", "name"], name="pgjobs_archive_finished")
@@ -149,6 +163,10 @@ class Queue(models.Model):
 
     class Meta:
         db_table = "pgjobs_queue"
+        default_permissions = ("view",)
+        permissions = [("pause_queue", "Can pause and resume queues")]
+        # Its page in the admin is the overview.
+        verbose_name_plural = "overview"
 
     def __str__(self) -> str:
         return str(self.name)

@@ -25,6 +25,7 @@ class Worker(models.Model):
 
     class Meta:
         db_table = "pgjobs_worker"
+        default_permissions = ("view",)
 
     def __str__(self) -> str:
         return f"{self.hostname}:{self.pid}"
@@ -46,6 +47,7 @@ class Claim(models.Model):
 
     class Meta:
         db_table = "pgjobs_claim"
+        default_permissions = ()
         indexes = [models.Index(fields=["worker", "process"], name="pgjobs_claim_owner")]
 
     def __str__(self) -> str:
@@ -66,6 +68,7 @@ class Tally(models.Model):
 
     class Meta:
         db_table = "pgjobs_tally"
+        default_permissions = ()
         indexes = [models.Index(fields=["at"], name="pgjobs_tally_at")]
 
     def __str__(self) -> str:

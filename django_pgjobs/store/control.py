@@ -1,4 +1,4 @@
-"""What people do to jobs and queues. Each call returns the ids that it changed, and any keys that it freed."""
+"""What people do to jobs and queues. Each call returns the ids that it changed, and any freed keys."""
 
 from collections.abc import Iterable
 

@@ -35,7 +35,7 @@ def connection_for_insert(database: str | None) -> BaseDatabaseWrapper:
         for other in connections.all(initialized_only=True):
             if other.in_atomic_block:
                 raise TransactionManagementError(
-                    f"A transaction is open on {other.alias!r}, but this would be written to {connection.alias!r} "
+                    f"A transaction is open on {other.alias!r}, but this would go to {connection.alias!r} "
                     f"and would not roll back with it. Say which you mean: database={other.alias!r} or "
                     f"database={connection.alias!r}."
                 )

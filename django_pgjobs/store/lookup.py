@@ -36,7 +36,8 @@ _COMMON = """name, status, queue, priority, attempts, created_at, run_at, starte
 _STATE = f"""
     SELECT to_json(job)::text FROM (
         SELECT {_COMMON}, NULL::timestamptz AS finished_at, NULL AS result,
-            coalesce((SELECT progress -> job.id::text FROM pgjobs_claim WHERE id = job.claim), progress) AS progress,
+            coalesce((SELECT progress -> job.id::text FROM pgjobs_claim WHERE id = job.claim),
+                     progress) AS progress,
             (txid = pg_current_xact_id_if_assigned()) IS TRUE AS uncommitted
         FROM pgjobs_job job WHERE id = %(id)s
         UNION ALL

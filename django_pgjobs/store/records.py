@@ -76,6 +76,8 @@ class Options(msgspec.Struct, omit_defaults=True):
     verdict: Literal["timeout", "crash"] | None = None
     # How long it had been put off, in seconds, for want of code that understands it.
     put_off_for: float = 0
+    # For a task of `django.tasks`, how it was called.
+    task: dict[str, Any] | None = None
 
 
 class Run(msgspec.Struct, omit_defaults=True, gc=False):
@@ -92,6 +94,10 @@ class Run(msgspec.Struct, omit_defaults=True, gc=False):
     options: Options | None = None
     rules: list[dict[str, Any]] | None = None
     merge: list[dict[str, Any]] | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        return self == Run(self.name, self.queue, self.priority)
 
 
 class Details(msgspec.Struct, array_like=True, gc=False):

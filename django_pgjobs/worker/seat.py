@@ -98,7 +98,7 @@ class Seat:
                 _raise_in_thread(ctypes.c_ulong(self._thread.ident or 0), None)
 
     def interrupt(self, work: Work, exception: type[BaseException]) -> None:
-        """From another thread, raise `exception` in the work, once. It lands when Python code next runs there."""
+        """From another thread, raise `exception` in the work, once, when it next runs Python code."""
         with self._lock:
             if self.work is not work or not self._exposed or exception in self._interrupts:
                 return

@@ -1,5 +1,6 @@
 """The threads that run `def` jobs, and the line of jobs that wait for one."""
 
+import functools
 import itertools
 import logging
 import os
@@ -25,7 +26,7 @@ class Threads:
         self.seats: list[Seat] = []
         # Submitted and not yet collected.
         self.in_hand = 0
-        self._new_seat = lambda index: Seat(database, board, index, report)
+        self._new_seat = functools.partial(Seat, database, board, report=report)
         self._alarm = alarm
         self._line: queue.SimpleQueue[Work | None] = queue.SimpleQueue()
         self._done: deque[Work] = deque()

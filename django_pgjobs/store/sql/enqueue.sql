@@ -1,4 +1,3 @@
--- Every way into the job table ends in `pgjobs_insert`.
 -- A run is any number of jobs that differ only in their arguments, which it holds one to a line.
 
 CREATE OR REPLACE FUNCTION pgjobs_insert(runs json) RETURNS bigint[]
@@ -24,6 +23,16 @@ BEGIN
     END IF;
     PERFORM pgjobs_wake_workers();
     RETURN ids;
+END $$;
+
+-- One job that is due now and has nothing else to say. Most enqueues are such, and setting up the
+-- statement above would take longer than this whole insert.
+CREATE OR REPLACE FUNCTION pgjobs_insert_plain(name text, queue text, priority int, kwargs json, OUT id bigint)
+LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO pgjobs_job AS job (name, queue, priority, kwargs) VALUES (name, queue, priority, kwargs)
+    RETURNING job.id INTO id;
+    PERFORM pgjobs_wake_workers();
 END $$;
 
 -- Enqueues a job whose code is not at hand. It waits in the nameless queue, which every worker serves
