@@ -20,10 +20,20 @@ class Ring(models.Model):
 
 
 class Service(models.Model):
-    """When a housekeeping service is next due. The worker that moves the time on runs it."""
+    """Whose turn a housekeeping service was last, and when the next is due.
 
-    name = NameField(primary_key=True)
+    A change replaces the row by one of the next generation, which an old snapshot cannot slow down.
+    """
+
+    pk = models.CompositePrimaryKey("name", "generation")
+    name = NameField()
+    generation = models.BigIntegerField()
+    holder = models.BigIntegerField()
     due_at = models.DateTimeField(db_default=Now())
+    # What one turn hands on to the next.
+    state = models.JSONField(db_default={})
+    # Why the last turn failed. Empty if it did not.
+    error = models.TextField(db_default="")
 
     class Meta:
         db_table = "pgjobs_service"
