@@ -1,0 +1,1 @@
+"""What operators ask and do. The admin, the command line and the metrics are thin layers over these."""

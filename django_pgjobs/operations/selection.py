@@ -1,0 +1,149 @@
+"""Which jobs an operator means. A condition that makes no sense is refused, never dropped."""
+
+import datetime as dt
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import Q, QuerySet
+
+from django_pgjobs import codec, conf
+from django_pgjobs.jobs import registry
+from django_pgjobs.models import Job, Status
+from django_pgjobs.models.jobs import JobRecord
+from django_pgjobs.store.databases import connection_for
+from django_pgjobs.store.records import UNROUTED
+from django_pgjobs.store.reports import conditions, counts, reading
+
+LONGEST_TEXT = 500
+# How the nameless queue is shown and typed.
+UNROUTED_LABEL = "(unrouted)"
+
+
+def queue_label(queue: str) -> str:
+    return UNROUTED_LABEL if queue == UNROUTED else queue
+
+
+def date_field(model: type[JobRecord]) -> str:
+    """The time by which the jobs of a table are old or new."""
+    return "created_at" if issubclass(model, Job) else "finished_at"
+
+
+def clean_text(text: str, what: str) -> str:
+    """An empty filter is most likely an unset variable in a script."""
+    text = text.strip()
+    if not 0 < len(text) <= LONGEST_TEXT or not codec.is_storable(text):
+        raise ValueError(f"{what} must be 1 to {LONGEST_TEXT} characters of text, not {text!r:.60}.")
+    return text
+
+
+def clean_id(text: str) -> int:
+    digits = text.strip().removeprefix("#")
+    if not re.fullmatch(r"[0-9]{1,19}", digits) or int(digits) >= 2**63:
+        raise ValueError(f"A job's id is a whole number, not {text!r:.60}.")
+    return int(digits)
+
+
+def clean_status(text: str) -> str:
+    status = text.strip().lower().replace("canceled", "cancelled")
+    if status not in Status.values:
+        raise ValueError(f"{text!r:.60} is not a status. {conf.suggest(text, Status.values)}")
+    return status
+
+
+def names_in_use(database: str | None) -> tuple[list[str], list[str]]:
+    """The queues and the names of jobs that are declared or have been seen lately."""
+    with reading(connection_for(database), by_index=True) as cursor:
+        pairs = counts.names_in_use(cursor)
+    pairs += [(job.policy.queue, job.name) for job in registry.all_jobs()]
+    queues = {queue_label(queue) for queue, _ in pairs if queue is not None}
+    return sorted(queues), sorted({name for _, name in pairs if name is not None})
+
+
+def spelled(word: str, known: Iterable[str]) -> str:
+    """The known name that differs from `word` in letter case alone, if there is just one."""
+    alike = [name for name in known if name.casefold() == word.casefold()]
+    return alike[0] if len(alike) == 1 else word
+
+
+def _any(conditions: Iterable[Q]) -> Q:
+    return Q(*conditions, _connector=Q.OR)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A job must meet every condition that is given, by any one of its values."""
+
+    # Unlike the others, an empty one selects nothing.
+    ids: tuple[int, ...] | None = None
+    statuses: tuple[str, ...] = ()
+    queues: tuple[str, ...] = ()
+    # `*` stands for any text.
+    names: tuple[str, ...] = ()
+    # The dotted path of the newest error's class, and part of its class and message.
+    error_types: tuple[str, ...] = ()
+    errors: tuple[str, ...] = ()
+    search: str = ""
+    since: dt.datetime | None = None
+    before: dt.datetime | None = None
+
+    def __post_init__(self) -> None:
+        if self.since and self.before and self.since >= self.before:
+            raise ValueError("The range of dates ends before it starts.")
+
+    def of(self, model: type[JobRecord], database: str | None = None) -> QuerySet[Any]:
+        jobs = model._default_manager.using(connection_for(database).alias)
+        is_open, when = issubclass(model, Job), date_field(model)
+        if self.ids is not None:
+            jobs = jobs.filter(conditions.among(self.ids))
+        if self.queues:
+            jobs = jobs.filter(queue__in=[UNROUTED if q == UNROUTED_LABEL else q for q in self.queues])
+            if is_open:
+                # Always true, and lets the planner use the two indexes that share the table between them.
+                jobs = jobs.filter(Q(waiting_for=None) | Q(waiting_for__isnull=False))
+        if self.since:
+            jobs = jobs.filter(**{f"{when}__gte": self.since})
+        if self.before:
+            jobs = jobs.filter(**{f"{when}__lt": self.before})
+        if self.error_types:
+            jobs = jobs.filter(error_type__in=self.error_types)
+        return jobs.filter(
+            _any(_open_status(status) if is_open else Q(status=status) for status in self.statuses),
+            _any(conditions.name_like(name) if "*" in name else Q(name=name) for name in self.names),
+            _any(conditions.error_contains(text) for text in self.errors),
+            _search(self.search) if self.search else Q(),
+        )
+
+
+def _open_status(status: str) -> Q:
+    """No index holds the status, so each is paired with a condition that one does serve."""
+    indexed = {
+        "running": conditions.claimed(),
+        "waiting": Q(waiting_for__isnull=False),
+        "retrying": Q(error_type__isnull=False),
+    }
+    return Q(status=status) & indexed.get(status, Q())
+
+
+def searched_id(text: str) -> int | None:
+    try:
+        return clean_id(text)
+    except ValueError:
+        return None
+
+
+def _search(text: str) -> Q:
+    registry.discover()
+    secrets = {name: list(job.policy.sensitive) for name, job in registry.by_name.items()}
+    if (job_id := searched_id(text)) is not None:
+        return (
+            Q(id=job_id) if text.startswith("#") else Q(id=job_id) | conditions.mentions_number(text, secrets)
+        )
+    if match := re.fullmatch(r"(\w+) ?= ?(.+)", text):
+        return conditions.argument_equals(match[1], match[2].strip("'\""), secrets)
+    return (
+        Q(name__icontains=text)
+        | conditions.error_contains(text)
+        | conditions.arguments_contain(text, secrets)
+    )
