@@ -3,6 +3,7 @@
 import json
 import os
 
+import django
 from psycopg.conninfo import conninfo_to_dict
 
 if "DATABASE_URL" not in os.environ:
@@ -59,6 +60,11 @@ PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 ROOT_URLCONF = "tests.urls"
 SECRET_KEY = "for the tests only"
 STATIC_URL = "/static/"
+_tasks = "django.tasks" if django.VERSION >= (6, 0) else "django_tasks"
+TASKS = {
+    "default": {"BACKEND": "django_pgjobs.backend.PostgresBackend", "QUEUES": ["default", "mail"]},
+    "dummy": {"BACKEND": f"{_tasks}.backends.dummy.DummyBackend"},
+}
 TIME_ZONE = "UTC"
 
 # How a test gives a worker settings of its own.

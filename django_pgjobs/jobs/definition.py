@@ -128,7 +128,7 @@ class JobFunction(Generic[P, R, T]):
             )
             if merge and merge[0]["kind"] == "debounce" and run.run_at is None:
                 run.delay = max(run.delay or 0, merge[0]["micros"] / 1e6)
-        return Prepared(self, run, encoded)
+        return Prepared(run, encoded, self.overrides)
 
     def invoke(self, arguments: dict[str, Any], context: Context | None) -> Any:
         """Call the function with stored arguments."""

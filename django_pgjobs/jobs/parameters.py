@@ -39,7 +39,10 @@ class Parameters:
         """Defaults are not stored, so that those of the code which runs the job apply."""
         if self.by_keyword:
             named = dict(zip(self._positional, args, strict=False), **kwargs) if args else kwargs
-            if len(named) == len(args) + len(kwargs) and self._required <= named.keys() <= self._allowed:
+            names = named.keys()
+            if len(names) == len(args) + len(kwargs) and (
+                names == self._allowed or self._required <= names <= self._allowed
+            ):
                 return named
         try:
             named = self.signature.bind(*args, **kwargs).arguments

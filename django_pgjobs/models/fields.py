@@ -78,8 +78,5 @@ class BigIntegerArrayField(models.Field):
 class NameField(models.TextField):
     """Text that compares by its bytes, which is faster and survives a change of the system's locales."""
 
-    def db_type(self, connection: Any) -> str:
-        return 'text COLLATE "C"' if connection.vendor == "postgresql" else "text"
-
-    def cast_db_type(self, connection: Any) -> str:
-        return "text"
+    def db_parameters(self, connection: Any) -> Any:
+        return {**super().db_parameters(connection), "collation": "C"}

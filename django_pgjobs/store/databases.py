@@ -1,5 +1,7 @@
 """Which database a queue operation uses. Reads go to the write alias too: a replica would be behind."""
 
+from contextlib import AbstractContextManager
+
 from django.apps import apps
 from django.core.exceptions import ImproperlyConfigured
 from django.db import ProgrammingError, connections, router
@@ -40,6 +42,14 @@ def connection_for_insert(database: str | None) -> BaseDatabaseWrapper:
                     f"database={connection.alias!r}."
                 )
     return connection
+
+
+class migration_advice(AbstractContextManager[None]):
+    """Adds the remedy to an error that comes from missing tables or functions."""
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, ProgrammingError):
+            advise_migration(error)
 
 
 def advise_migration(error: ProgrammingError) -> None:

@@ -22,5 +22,5 @@ def insert_plain(cursor: Cursor, run: Run, arguments: str) -> int:
     return int(one(cursor, sql, run.name, run.queue, run.priority, arguments)[0])
 
 
-def insert_unrouted(cursor: Cursor, name: str, arguments: str) -> int:
-    return int(one(cursor, "SELECT pgjobs_insert_unrouted(%s, %s, '{}', NULL)", name, arguments)[0])
+def insert_unrouted(cursor: Cursor, name: str, arguments: str, meta: str | None) -> int:
+    return int(one(cursor, "SELECT pgjobs_insert_unrouted(%s, %s, '{}', NULL, %s)", name, arguments, meta)[0])

@@ -26,11 +26,10 @@ from django_pgjobs.worker.seat import Work
 from django_pgjobs.worker.threads import Threads
 from django_pgjobs.worker.watch import Watch
 
-# A claimed job that has found no thread in this many seconds goes back, for another process to take.
-LONGEST_WAIT = 0.07
 # How often to look up while jobs wait for a thread, and while jobs are only running.
 BUSY_TICK = 0.02
 RUNNING_TICK = 0.1
+FLUSH_SECONDS = 0.05
 # The shortest time that a job with a rate is given to start. It lengthens the rate's window.
 SHORTEST_START = 0.03
 
@@ -54,7 +53,7 @@ class Dispatcher:
         self._jobs_left = config.max_jobs or math.inf
         self._start_within = self._promised = SHORTEST_START
         self._leaving: Phase | None = None
-        self._measure_memory_at = 0.0
+        self._measure_memory_at = self._flushed_at = 0.0
         self._has_worked = False
         # Until when a claim whose reply was lost may still commit, and when to look for one next.
         self._in_doubt_until = self._check_claims_at = 0.0
@@ -107,8 +106,9 @@ class Dispatcher:
         self._has_worked |= bool(attempts)
         if self._leaving is None and self._should_leave(now):
             self._leaving = Phase.RECYCLED
-        since = self.threads.waiting_since()
-        stuck = since is not None and since < now - LONGEST_WAIT and self.threads.in_hand > self.threads.count
+        stuck = self.threads.in_hand > self.threads.count and self._prefetch.is_stuck(
+            self.threads.waiting, now
+        )
         if stuck or self._leaving is not None:
             self._prefetch.reset()
             for work in self.threads.withdraw():
@@ -134,8 +134,11 @@ class Dispatcher:
 
     def _use_database(self, cursor: Cursor, now: float) -> float:
         """Returns when it next has something to do."""
-        if self._recorder.flush(cursor):
-            self._pacing.expect_work(now)
+        # While jobs wait for a thread there is no hurry, and larger batches cost less.
+        if self._room() or not self.threads.waiting or now > self._flushed_at + FLUSH_SECONDS:
+            self._flushed_at = now
+            if self._recorder.flush(cursor):
+                self._pacing.expect_work(now)
         self._watch.pass_on_cancels(cursor, now)
         if self._check_claims_at <= now < self._in_doubt_until:
             self._check_claims_at = now + 2
@@ -154,7 +157,7 @@ class Dispatcher:
         if self._leaving is not None or self._watch.is_doomed:
             return 0
         depth = self._prefetch.depth
-        if self.threads.waiting > depth // 2:
+        if self.threads.waiting > depth // 3:
             return 0
         room = self.threads.count + depth - self.threads.in_hand
         return int(max(0, min(room, self._loop.capacity - len(self._loop.running), self._jobs_left, 2**31)))
@@ -200,6 +203,8 @@ class Dispatcher:
                 for_loop.append(attempt)
             else:
                 for_threads.append(attempt)
+        if not self.threads.waiting:
+            self._prefetch.line_started(time.monotonic())
         self.threads.submit(for_threads)
         self._loop.submit(for_loop)
 

@@ -1,10 +1,13 @@
-"""How many jobs to claim beyond those that can start at once."""
+"""How many jobs to claim beyond those that can start at once, and when to give them back."""
 
 import math
 
 # Hold about as many as will start in this many seconds: thousands of tiny jobs, and no slow ones.
-HORIZON = 0.03
+HORIZON = 0.1
 MOST = 2000
+# Jobs go back when the line has stood still for this long, or has slowed so that it would take this long.
+STANDSTILL = 0.06
+TOO_LONG = 4 * HORIZON
 # How quickly finished jobs stop counting towards the pace, in seconds.
 _MEMORY = 0.05
 
@@ -13,16 +16,27 @@ class Prefetch:
     def __init__(self, threads: int) -> None:
         self._threads = threads
         self._recent = 0.0
-        self._at = 0.0
+        self._at = self._moved_at = self._empty_at = 0.0
 
     def finished(self, count: int, now: float) -> None:
         self._recent = self._recent * math.exp((self._at - now) / _MEMORY) + count
         self._at = now
+        if count:
+            self._moved_at = now
+
+    def line_started(self, now: float) -> None:
+        self._moved_at = self._empty_at = now
 
     def reset(self) -> None:
         self._recent = 0
 
     @property
     def depth(self) -> int:
-        # One slow job on each thread can end at the same moment, which says nothing about the pace.
+        # A slow job on every thread can end at the same moment, which says nothing about the pace.
         return min(MOST, int(max(0, self._recent - self._threads) * HORIZON / _MEMORY))
+
+    def is_stuck(self, waiting: int, now: float) -> bool:
+        """Whether the jobs that are waiting for a thread would be better off with another process."""
+        if now > self._moved_at + STANDSTILL:
+            return waiting > 0
+        return now > self._empty_at + STANDSTILL and waiting > self._recent / _MEMORY * TOO_LONG

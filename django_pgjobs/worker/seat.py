@@ -54,6 +54,7 @@ class Seat:
         self._context = clean_context()
         self._thread = threading.current_thread()
         self._lock = threading.Lock()
+        self._checked_at = 0.0
         self._exposed = False
         self._interrupts: set[type[BaseException]] = set()
         if self._thread is threading.main_thread() and sys.platform != "win32":
@@ -69,7 +70,8 @@ class Seat:
         self.work = work
         self._ids[index] = work.id
         try:
-            if connections.open:
+            if connections.open and time.monotonic() > self._checked_at + 0.01:
+                self._checked_at = time.monotonic()
                 connections.before_job()
             self._context.copy().run(work.run, self)
         finally:

@@ -6,7 +6,6 @@ import logging
 import os
 import queue
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Sequence
 
@@ -30,9 +29,6 @@ class Threads:
         self._alarm = alarm
         self._line: queue.SimpleQueue[Work | None] = queue.SimpleQueue()
         self._done: deque[Work] = deque()
-        self._submitted = 0
-        # For each submission, when it was made and how much had been submitted by its end.
-        self._arrivals: deque[tuple[float, int]] = deque()
 
     def start(self) -> None:
         for index in range(self.count):
@@ -70,8 +66,6 @@ class Threads:
     def submit(self, works: Sequence[Work]) -> None:
         if works:
             self.in_hand += len(works)
-            self._submitted += len(works)
-            self._arrivals.append((time.monotonic(), self._submitted))
             deque(map(self._line.put, works), maxlen=0)
 
     def collect(self) -> list[Work]:
@@ -82,13 +76,6 @@ class Threads:
     @property
     def waiting(self) -> int:
         return self._line.qsize()
-
-    def waiting_since(self) -> float | None:
-        """When the work at the head of the line was submitted."""
-        started = self._submitted - self._line.qsize()
-        while self._arrivals and self._arrivals[0][1] <= started:
-            self._arrivals.popleft()
-        return self._arrivals[0][0] if self._arrivals else None
 
     def withdraw(self) -> list[Work]:
         """Take back the work that has not started."""

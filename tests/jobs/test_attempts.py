@@ -147,7 +147,7 @@ def test_exceptions_choose_the_end(burst):
     }
     assert delays[handles["os"].id] == dt.timedelta(hours=4)
     assert 13 < delays[default.id].total_seconds() < 17
-    with pytest.raises(JobFailed, match="is cancelled.*why"):
+    with pytest.raises(JobFailed, match=r"is cancelled.*why"):
         handles["cancel"].wait()
 
 

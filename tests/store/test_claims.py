@@ -121,8 +121,8 @@ class World:
         ).fetchone()
         self.short_claims += len(taken) < wanted
         left = self.cursor.execute(
-            "SELECT id FROM pgjobs_job WHERE claim IS NULL AND run_at <= %s AND queue = ANY (%s) AND priority > %s"
-            " FOR UPDATE SKIP LOCKED",
+            "SELECT id FROM pgjobs_job WHERE claim IS NULL AND run_at <= %s AND queue = ANY (%s)"
+            " AND priority > %s FOR UPDATE SKIP LOCKED",
             [before, self.served[number] or list(self.QUEUES), -999 if len(taken) < wanted else lowest],
         )
         assert left.fetchall() == []

@@ -37,10 +37,11 @@ END $$;
 
 -- Enqueues a job whose code is not at hand. It waits in the nameless queue, which every worker serves
 -- first, until one gives it its options and rules; `overrides` are arguments for `using()`.
-CREATE OR REPLACE FUNCTION pgjobs_insert_unrouted(name text, arguments text, overrides jsonb, module text)
+CREATE OR REPLACE FUNCTION pgjobs_insert_unrouted(
+    name text, arguments text, overrides jsonb, module text, meta text DEFAULT NULL)
 RETURNS bigint LANGUAGE sql AS $$
     SELECT (pgjobs_insert(json_build_array(json_build_object(
-        'name', name, 'queue', '', 'priority', 100, 'arguments', translate(arguments, E'\n', ' '),
+        'name', name, 'queue', '', 'priority', 100, 'meta', meta, 'arguments', translate(arguments, E'\n', ' '),
         'options', jsonb_strip_nulls(jsonb_build_object('route', overrides, 'module', module)),
         'rules', '[{"kind": "unrouted", "key": ""}]'::jsonb))))[1]
 $$;

@@ -7,6 +7,11 @@ LANGUAGE sql IMMUTABLE AS $$
     SELECT rule ->> 'key' FROM jsonb_array_elements(rules) rule WHERE rule ->> 'kind' IN ('concurrency', 'ordered')
 $$;
 
+CREATE OR REPLACE FUNCTION pgjobs_departure(id bigint, rules jsonb, options jsonb, meta json) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    SELECT jsonb_build_object('id', id, 'rules', rules, 'on_failure', options -> 'on_failure', 'meta', meta::text)
+$$;
+
 -- What follows when a job that has rules or `on_failure` leaves the job table.
 CREATE OR REPLACE FUNCTION pgjobs_depart(jobs jsonb, outcome text) RETURNS text[]
 LANGUAGE plpgsql AS $$
@@ -25,8 +30,8 @@ BEGIN
     IF outcome IN ('dead', 'expired') THEN
         PERFORM pgjobs_insert_unrouted(
             on_failure ->> 'name', json_build_object(on_failure ->> 'parameter', id)::text, '{}',
-            on_failure ->> 'module')
-        FROM jsonb_to_recordset(jobs) job (id bigint, on_failure jsonb) WHERE on_failure IS NOT NULL;
+            on_failure ->> 'module', meta)
+        FROM jsonb_to_recordset(jobs) job (id bigint, on_failure jsonb, meta text) WHERE on_failure IS NOT NULL;
     END IF;
     RETURN ARRAY(SELECT key FROM jsonb_to_recordset(jobs) job (rules jsonb), pgjobs_freed_keys(job.rules));
 END $$;
@@ -55,7 +60,7 @@ BEGIN
                 CASE WHEN options ? 'sensitive' THEN pgjobs_without(kwargs, options -> 'sensitive') ELSE kwargs END
             FROM gone WHERE keep)
         SELECT array_agg(id),
-               jsonb_agg(jsonb_build_object('id', id, 'rules', rules, 'on_failure', options -> 'on_failure'))
+               jsonb_agg(pgjobs_departure(id, rules, options, meta))
                    FILTER (WHERE rules IS NOT NULL OR (outcome = 'expired' AND options ? 'on_failure'))
         INTO gone_ids, departed FROM gone;
         ended := coalesce(ended, cardinality(gone_ids), 0);
@@ -92,7 +97,7 @@ BEGIN
         SELECT id, 'dead', name, queue, priority, attempts, created_at, run_at, started_at,
             kwargs, meta, options, rules, progress, errors, error_type, error_message
         FROM gone)
-    SELECT jsonb_agg(jsonb_build_object('id', id, 'rules', rules, 'on_failure', options -> 'on_failure'))
+    SELECT jsonb_agg(pgjobs_departure(id, rules, options, meta))
     INTO departed FROM gone WHERE rules IS NOT NULL OR options ? 'on_failure';
     RETURN pgjobs_depart(departed, 'dead');
 END $$;
