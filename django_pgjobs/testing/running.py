@@ -5,8 +5,6 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from django.db import ProgrammingError
-
 from django_pgjobs.exceptions import Cancel, Snooze
 from django_pgjobs.jobs.attempt import Attempt
 from django_pgjobs.jobs.handle import Handle
@@ -14,7 +12,7 @@ from django_pgjobs.jobs.names import clean_queue
 from django_pgjobs.signals import job_enqueued
 from django_pgjobs.store import outcomes, testing
 from django_pgjobs.store.claims import Claimer, new_id
-from django_pgjobs.store.databases import advise_migration, connection_for
+from django_pgjobs.store.databases import connection_for, migration_advice
 from django_pgjobs.store.records import UNROUTED, Outcome
 from django_pgjobs.testing.host import InlineHost, commit_hooks_run
 
@@ -58,15 +56,11 @@ class _Drain:
             return testing.bring_forward(cursor, self._queues, ids)
 
     def _claim(self) -> Attempt | None:
-        with self._connection.cursor() as cursor:
+        with migration_advice(), self._connection.cursor() as cursor:
             while True:
                 # Only a cold start sees the rows of a transaction that is still open.
                 self._claimer.forget()
-                try:
-                    self._claimer.look(cursor)
-                except ProgrammingError as error:
-                    advise_migration(error)
-                    raise
+                self._claimer.look(cursor)
                 if batches := list(self._claimer.claim(cursor, 1)):
                     return Attempt(batches[0].jobs[0], batches[0])
                 if self._claimer.exhausted:
