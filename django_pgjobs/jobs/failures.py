@@ -4,6 +4,7 @@ import logging
 import random
 import traceback
 from collections.abc import Iterator
+from types import TracebackType
 from typing import Any
 
 from django_pgjobs import codec
@@ -16,6 +17,8 @@ logger = logging.getLogger("django_pgjobs")
 LONGEST_MESSAGE = 2000
 LONGEST_TRACEBACK = 20_000
 MASK = "********"
+
+_stacks: dict[object, str] = {}
 
 
 def _secret_texts(value: Any) -> Iterator[str]:
@@ -32,11 +35,47 @@ def _secret_texts(value: Any) -> Iterator[str]:
         yield from (form for form in forms if len(form) >= 3)
 
 
+def _users_frames(frames: TracebackType | None) -> TracebackType | None:
+    """Skip the worker's own frames, unless there are no others."""
+    rest = frames
+    while rest is not None and rest.tb_frame.f_globals.get("__name__", "").startswith("django_pgjobs."):
+        rest = rest.tb_next
+    return rest or frames
+
+
+def _format(exception: BaseException) -> str:
+    """Formatting a stack takes longer than all the rest of a failed attempt, and failures repeat."""
+    frames = _users_frames(exception.__traceback__)
+    if (
+        frames is None
+        or exception.__cause__
+        or exception.__context__
+        or isinstance(exception, BaseExceptionGroup)
+    ):
+        return "".join(traceback.format_exception(type(exception), exception, frames))
+    places = []
+    frame: TracebackType | None = frames
+    while frame is not None:
+        places.append((frame.tb_frame.f_code, frame.tb_frame.f_code.co_filename, frame.tb_lasti))
+        frame = frame.tb_next
+    if (stack := _stacks.get(key := tuple(places))) is None:
+        if len(_stacks) > 200:
+            _stacks.clear()
+        stack = _stacks[key] = "".join(traceback.format_tb(frames))
+    return f"Traceback (most recent call last):\n{stack}{''.join(traceback.format_exception_only(exception))}"
+
+
+def _message(exception: BaseException) -> str:
+    try:
+        return str(exception)
+    except Exception:
+        return "(its __str__ failed)"
+
+
 def describe(exception: BaseException, secrets: Any = None) -> Error:
     """`secrets` are values to mask wherever they appear."""
-    summary = traceback.TracebackException.from_exception(exception, compact=True)
     kind = type(exception)
-    message, trace = str(summary), "".join(summary.format())
+    message, trace = _message(exception), _format(exception).rstrip()
     for secret in sorted(set(_secret_texts(secrets)), key=len, reverse=True):
         message, trace = message.replace(secret, MASK), trace.replace(secret, MASK)
     return Error(

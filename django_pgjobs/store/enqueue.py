@@ -11,9 +11,12 @@ _decode_ids = msgspec.json.Decoder(list[int]).decode
 
 def insert(cursor: Cursor, runs: Sequence[Run]) -> list[int]:
     """Return an id for each job, in order. That of a job which existed already is negated."""
-    merging = any(run.merge for run in runs)
-    call = "pgjobs_insert_or_merge(%s::jsonb)" if merging else "pgjobs_insert(%s::json)"
-    (ids,) = one(cursor, f"SELECT to_json({call})::text", as_json(runs))
+    if any(run.merge for run in runs):
+        (ids,) = one(cursor, "SELECT to_json(pgjobs_insert_or_merge(%s::jsonb))::text", as_json(runs))
+    else:
+        bare = as_json([msgspec.structs.replace(run, arguments="") for run in runs])
+        arguments = "\x1e".join([run.arguments for run in runs])
+        (ids,) = one(cursor, "SELECT to_json(pgjobs_insert(%s::json, %s))::text", bare, arguments)
     return _decode_ids(ids)
 
 

@@ -76,3 +76,20 @@ FOR EACH ROW WHEN (NEW.txid <> pg_current_xact_id()) EXECUTE FUNCTION pgjobs_sta
 -- The free half of each page is where a claim puts the row's next version.
 ALTER TABLE pgjobs_job ENABLE ALWAYS TRIGGER stamp_update, ENABLE ALWAYS TRIGGER stamp_copy, SET (fillfactor = 45);
 ALTER TABLE pgjobs_claim ALTER job_ids SET STORAGE EXTERNAL;
+
+-- Large values are stored several times faster with lz4, which a server may have been built without.
+DO $$
+DECLARE
+    value record;
+BEGIN
+    FOR value IN
+        SELECT attrelid::regclass AS relation, attname FROM pg_attribute
+        WHERE atttypid IN ('json'::regtype, 'jsonb'::regtype) AND attcompression = '' AND attrelid IN (
+            SELECT relid FROM pg_partition_tree('pgjobs_archive')
+            UNION SELECT unnest('{pgjobs_job, pgjobs_dead}'::regclass[]))
+    LOOP
+        EXECUTE format('ALTER TABLE %s ALTER %I SET COMPRESSION lz4', value.relation, value.attname);
+    END LOOP;
+EXCEPTION WHEN feature_not_supported THEN
+    NULL;
+END $$;

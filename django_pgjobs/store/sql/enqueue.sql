@@ -1,6 +1,7 @@
 -- A run is any number of jobs that differ only in their arguments, which it holds one to a line.
+-- The arguments may come `apart` instead, with a record separator between runs, and are then parsed only once.
 
-CREATE OR REPLACE FUNCTION pgjobs_insert(runs json) RETURNS bigint[]
+CREATE OR REPLACE FUNCTION pgjobs_insert(runs json, apart text DEFAULT NULL) RETURNS bigint[]
 LANGUAGE plpgsql AS $$
 DECLARE
     ids bigint[];
@@ -9,11 +10,14 @@ BEGIN
     WITH inserted AS (
         INSERT INTO pgjobs_job (name, queue, priority, run_at, expires_at, meta, options, rules, kwargs)
         SELECT name, queue, priority, due, due + expires * interval '1 second', meta, options, rules, line::json
-        FROM (SELECT name, queue, priority, expires, meta::json, options, rules, arguments,
+        FROM (SELECT name, queue, priority, expires, meta::json, options, rules,
+                     coalesce(lines, arguments) AS arguments,
                      coalesce(run_at, statement_timestamp() + coalesce(delay, 0) * interval '1 second') AS due
-              FROM json_to_recordset(runs) AS (
-                  name text, queue text, priority smallint, run_at timestamptz, delay float8, expires float8,
-                  meta text, options jsonb, rules jsonb, arguments text)
+              FROM ROWS FROM (
+                  string_to_table(apart, E'\x1e'),
+                  json_to_recordset(runs) AS (
+                      name text, queue text, priority smallint, run_at timestamptz, delay float8, expires float8,
+                      meta text, options jsonb, rules jsonb, arguments text)) given (lines)
               OFFSET 0) run,
              LATERAL string_to_table(arguments, E'\n') line
         RETURNING id, rules IS NOT NULL AS has_rules)
