@@ -6,6 +6,7 @@ import django.db.models.functions.datetime
 from django.db import migrations, models
 
 import django_pgjobs.models.fields
+import django_pgjobs.models.topics
 from django_pgjobs.store.schema import CreateRing, InstallFunctions
 
 
@@ -15,6 +16,58 @@ class Migration(migrations.Migration):
     dependencies = []
 
     operations = [
+        migrations.CreateModel(
+            name="Epoch",
+            fields=[
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                ("number", models.IntegerField(db_index=True)),
+                ("home", django_pgjobs.models.fields.NameField()),
+            ],
+            options={
+                "db_table": "pgjobs_epoch",
+            },
+        ),
+        migrations.CreateModel(
+            name="Position",
+            fields=[
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "subscription_id",
+                        "shard",
+                        "sequence",
+                        blank=True,
+                        editable=False,
+                        primary_key=True,
+                        serialize=False,
+                    ),
+                ),
+                ("subscription_id", models.IntegerField()),
+                ("shard", models.SmallIntegerField()),
+                ("sequence", models.BigIntegerField()),
+                ("created_at", models.DateTimeField()),
+                ("epoch", models.IntegerField()),
+                ("since", django_pgjobs.models.topics.SnapshotField()),
+                ("until", django_pgjobs.models.topics.SnapshotField(null=True)),
+                ("after_id", models.BigIntegerField(null=True)),
+                ("last_id", models.BigIntegerField(null=True)),
+                ("events", models.BigIntegerField(null=True)),
+                ("largest", models.IntegerField(null=True)),
+                ("early_txid", django_pgjobs.models.fields.TransactionIdField(null=True)),
+                ("early_id", models.BigIntegerField(null=True)),
+                ("token", models.BigIntegerField(null=True)),
+                ("worker", models.BigIntegerField(null=True)),
+                ("held_until", models.DateTimeField(null=True)),
+                ("failures", models.IntegerField(null=True)),
+                ("losses", models.IntegerField(null=True)),
+                ("cap", models.IntegerField(null=True)),
+                ("cap_until", models.BigIntegerField(null=True)),
+                ("error", models.TextField(null=True)),
+            ],
+            options={
+                "db_table": "pgjobs_position",
+            },
+        ),
         migrations.CreateModel(
             name="Queue",
             fields=[
@@ -270,6 +323,22 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Declaration",
+            fields=[
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                ("created_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+                ("topic", django_pgjobs.models.fields.NameField()),
+                ("name", django_pgjobs.models.fields.NameField()),
+                ("digest", django_pgjobs.models.fields.NameField()),
+                ("epoch", models.IntegerField()),
+                ("since", django_pgjobs.models.topics.SnapshotField()),
+            ],
+            options={
+                "db_table": "pgjobs_declaration",
+                "indexes": [models.Index(fields=["topic", "digest"], name="pgjobs_declaration_digest")],
+            },
+        ),
+        migrations.CreateModel(
             name="Dependency",
             fields=[
                 ("id", models.BigAutoField(primary_key=True, serialize=False)),
@@ -284,10 +353,20 @@ class Migration(migrations.Migration):
                 "db_table": "pgjobs_dependency",
                 "indexes": [
                     models.Index(
+                        django.db.models.expressions.CombinedExpression(
+                            models.F("child_id"), "+", models.Value(0)
+                        ),
+                        models.F("place"),
                         condition=models.Q(("outcome", None)),
-                        fields=["child_id", "place"],
                         name="pgjobs_dependency_open",
-                    )
+                    ),
+                    models.Index(
+                        django.db.models.expressions.CombinedExpression(
+                            models.F("child_id"), "+", models.Value(0)
+                        ),
+                        condition=models.Q(("outcome__in", ["cancelled", "expired"])),
+                        name="pgjobs_dependency_failed",
+                    ),
                 ],
             },
         ),
@@ -407,6 +486,57 @@ class Migration(migrations.Migration):
             },
             bases=("django_pgjobs.job",),
         ),
+        CreateRing(
+            name="StoredEvent",
+            fields=[
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                (
+                    "txid",
+                    django_pgjobs.models.fields.TransactionIdField(
+                        db_default=django_pgjobs.models.fields.CurrentTransactionId(), editable=False
+                    ),
+                ),
+                ("published_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+                ("epoch", models.IntegerField(editable=False)),
+                ("bytes", models.IntegerField(editable=False)),
+                ("slot", models.SmallIntegerField(db_default=0, editable=False)),
+                ("topic", django_pgjobs.models.fields.NameField()),
+                ("type", django_pgjobs.models.fields.NameField(blank=True)),
+                ("key", django_pgjobs.models.fields.NameField(blank=True, null=True)),
+                ("payload", django_pgjobs.models.fields.ValueField(blank=True)),
+            ],
+            options={
+                "verbose_name": "event",
+                "db_table": "pgjobs_event",
+                "indexes": [
+                    models.Index(
+                        condition=models.Q(("txid__gt", "0")),
+                        fields=["topic", "epoch", "txid"],
+                        name="pgjobs_event_txid",
+                    )
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Subscription",
+            fields=[
+                ("id", models.AutoField(primary_key=True, serialize=False)),
+                ("created_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+                ("topic", django_pgjobs.models.fields.NameField()),
+                ("name", django_pgjobs.models.fields.NameField()),
+                ("kind", django_pgjobs.models.fields.NameField()),
+                ("queue", django_pgjobs.models.fields.NameField(blank=True)),
+                ("types", models.JSONField(blank=True, null=True)),
+                ("shards", models.SmallIntegerField()),
+                ("wanted_shards", models.SmallIntegerField()),
+            ],
+            options={
+                "db_table": "pgjobs_subscription",
+                "constraints": [
+                    models.UniqueConstraint(fields=("topic", "name"), name="pgjobs_subscription_name")
+                ],
+            },
+        ),
         migrations.CreateModel(
             name="Tally",
             fields=[
@@ -477,4 +607,5 @@ class Migration(migrations.Migration):
             },
         ),
         InstallFunctions("sql"),
+        InstallFunctions("topics"),
     ]

@@ -1,0 +1,1 @@
+"""The SQL of topics. Read it in this order: publish, windows, consume, subscriptions, clients."""
