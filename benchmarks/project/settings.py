@@ -41,6 +41,8 @@ TEMPLATES = [
 ]
 
 match os.environ.get("BENCH_SYSTEM"):
+    case "pgjobs":
+        TASKS = {"default": {"BACKEND": "django_pgjobs.backend.PostgresBackend"}}
     case "procrastinate":
         INSTALLED_APPS += ["procrastinate.contrib.django"]
         PROCRASTINATE_IMPORT_PATHS = ["benchmarks.systems.procrastinate"]

@@ -134,7 +134,10 @@ class Attempt:
 
     def hand_back(self) -> None:
         """Give the job up without starting it."""
-        self.outcome = hand_back(self.id, self.batch.token)
+        has_rate = self.claimed.details is not None and self.claimed.details.has_rate
+        self.outcome = hand_back(
+            self.id, self.batch.token, options={"unused_start": True} if has_rate else None
+        )
 
     def run(self, host: SyncHost, /) -> None:
         """Run the job and leave the outcome on this object. Never raises."""
@@ -153,6 +156,7 @@ class Attempt:
                 self._perform(host, arguments)
         except BaseException as exception:
             self._fail(host, exception, arguments)
+        del arguments  # Error trackers read the variables of the frames that log.
         self._end(host, started)
         if self.observer is not None:
             self.observer.finish()
@@ -170,6 +174,7 @@ class Attempt:
                 self._succeed(await host.acall(self, arguments))
         except BaseException as exception:
             self._fail(host, exception, arguments)
+        del arguments  # Error trackers read the variables of the frames that log.
         self._end(host, started)
         if self.observer is not None:
             await self.observer.afinish()

@@ -100,7 +100,7 @@ def enqueue_many(jobs: Iterable[Prepared]) -> list[Handle[Any]]:
         note(first[0], _insert(connection, first[0]))
     else:
         with transaction.atomic(alias), migration_advice(), connection.cursor() as cursor:
-            calls = ((chunk, list(_runs(cursor, chunk, alias))) for chunk in itertools.chain(first, chunks))
+            calls = ((chunk, _runs(cursor, chunk, alias)) for chunk in itertools.chain(first, chunks))
             with closing(overlapped(connection, store.insert, calls)) as results:
                 for chunk, inserted in results:
                     note(chunk, inserted)
@@ -156,25 +156,31 @@ def _insert(connection: BaseDatabaseWrapper, chunk: Sequence[Prepared]) -> list[
             return [store.insert_unrouted(cursor, run.name, arguments, run.meta)]
         if len(chunk) == 1 and run.is_plain:
             return [store.insert_plain(cursor, run, arguments)]
-        return store.insert(cursor, list(_runs(cursor, chunk, connection.alias)))
+        return store.insert(cursor, _runs(cursor, chunk, connection.alias))
 
 
-def _runs(cursor: Cursor, chunk: Sequence[Prepared], alias: str) -> Iterator[Run]:
-    checked = None
+def _runs(cursor: Cursor, chunk: Sequence[Prepared], alias: str) -> list[Run]:
+    runs = []
+    # By identity, since many jobs may share one long list.
+    parents: dict[int, Sequence[Handle[Any]]] = {}
     for run, alike in itertools.groupby(chunk, operator.attrgetter("run")):
         group = list(alike)
-        if (parents := group[0].overrides.get("depends_on")) and parents is not checked:
-            _check_parents(cursor, run.name, checked := parents, alias)
+        if given := group[0].overrides.get("depends_on"):
+            parents[id(given)] = given
         lines = [prepared.arguments for prepared in group]
         for arguments in lines if run.merge else ["\n".join(lines)]:
-            yield msgspec.structs.replace(run, arguments=arguments)
+            runs.append(msgspec.structs.replace(run, arguments=arguments))
+    if parents:
+        _check_parents(cursor, set().union(*parents.values()), alias)
+    return runs
 
 
-def _check_parents(cursor: Cursor, name: str, parents: Sequence[Handle[Any]], alias: str) -> None:
-    if any(parent.database != alias for parent in parents):
-        raise InvalidJob(f"{name} would go to the database {alias!r}, but depends on a job in another.")
-    if unknown := lookup.missing(cursor, [p.id for p in parents if not p.is_traceless]):
-        raise JobNotFound(f"{name} depends on job {unknown[0]}, which was never committed or is long gone.")
+def _check_parents(cursor: Cursor, parents: set[Handle[Any]], alias: str) -> None:
+    for parent in parents:
+        if parent.database != alias:
+            raise InvalidJob(f"A job in the database {alias!r} cannot depend on one in {parent.database!r}.")
+    if unknown := lookup.missing(cursor, [parent.id for parent in parents if not parent.is_traceless]):
+        raise JobNotFound(f"depends_on names job {unknown[0]}, which was never committed or is long gone.")
 
 
 def _announce(handles: Sequence[Handle[Any]], ids: Iterable[int]) -> None:

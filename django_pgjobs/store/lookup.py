@@ -55,7 +55,7 @@ def job_state(cursor: Cursor, job_id: int, *, arguments: bool = False) -> JobSta
 
 
 def has_fixed_snapshot(cursor: Cursor) -> bool:
-    return bool(one(cursor, "SELECT current_setting('transaction_isolation') <> 'read committed'")[0])
+    return bool(one(cursor, "SELECT pgjobs_has_fixed_snapshot()")[0])
 
 
 def missing(cursor: Cursor, ids: Iterable[int]) -> list[int]:

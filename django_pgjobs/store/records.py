@@ -76,6 +76,11 @@ class Options(msgspec.Struct, omit_defaults=True):
     verdict: Literal["timeout", "crash"] | None = None
     # How long it had been put off, in seconds, for want of code that understands it.
     put_off_for: float = 0
+    # Its code has begun before, although `attempts` does not say so.
+    began: bool = False
+    # When its rates counted its last claim as a start, and whether it was then handed back unstarted.
+    counted_at: int | None = None
+    unused_start: bool = False
     # For a task of `django.tasks`, how it was called.
     task: dict[str, Any] | None = None
 
@@ -112,6 +117,10 @@ class Claimed(msgspec.Struct, array_like=True, gc=False):
     attempt: int
     arguments: str | None
     details: Details | None = None
+
+    def __repr__(self) -> str:
+        """Without the arguments, which may be sensitive."""
+        return f"<Claimed {self.name} #{self.id}>"
 
 
 class Outcome(msgspec.Struct, gc=False):

@@ -16,24 +16,13 @@ $$;
 CREATE OR REPLACE FUNCTION pgjobs_depart(jobs jsonb, outcome text) RETURNS text[]
 LANGUAGE plpgsql AS $$
 BEGIN
-    DELETE FROM pgjobs_ticket WHERE ctid = ANY (ARRAY(
-        SELECT ticket.ctid FROM jsonb_to_recordset(jobs) job (id bigint, rules jsonb),
-            jsonb_to_recordset(job.rules) rule (kind text, key text),
-            LATERAL (SELECT ctid FROM pgjobs_ticket WHERE key = rule.key AND job_id = job.id OFFSET 0) ticket
-        WHERE rule.kind IN ('ordered', 'unrouted')));
-    IF outcome <> 'dead' AND jobs @> '[{"rules": [{"kind": "parents"}]}]' THEN
-        DELETE FROM pgjobs_dependency WHERE id = ANY (ARRAY(
-            SELECT id FROM pgjobs_dependency
-            WHERE child_id = ANY (ARRAY(SELECT id FROM jsonb_to_recordset(jobs) job (id bigint)))
-            FOR UPDATE SKIP LOCKED));
-    END IF;
     IF outcome IN ('dead', 'expired') THEN
         PERFORM pgjobs_insert_unrouted(
             on_failure ->> 'name', json_build_object(on_failure ->> 'parameter', id)::text, '{}',
             on_failure ->> 'module', meta)
         FROM jsonb_to_recordset(jobs) job (id bigint, on_failure jsonb, meta text) WHERE on_failure IS NOT NULL;
     END IF;
-    RETURN ARRAY(SELECT key FROM jsonb_to_recordset(jobs) job (rules jsonb), pgjobs_freed_keys(job.rules));
+    RETURN pgjobs_leave_rules(jobs, outcome);
 END $$;
 
 -- Moves the jobs that `token` holds (NULL: that nobody holds) to the archive, or only deletes them.
@@ -152,9 +141,10 @@ BEGIN
         UPDATE pgjobs_job job SET
             claim = NULL,
             attempts = job.attempts - (NOT held.spent)::int,
-            started_at = CASE WHEN held.started OR job.attempts > 1 THEN job.started_at END,
+            started_at = CASE WHEN held.started OR job.attempts > 1 OR job.options ? 'began' THEN job.started_at END,
             progress = coalesce(held.progress, job.progress),
-            options = nullif((coalesce(job.options, '{}') - 'verdict') || coalesce(held.options, '{}'), '{}'),
+            options = nullif((coalesce(job.options, '{}') - 'verdict') || coalesce(held.options, '{}')
+                || CASE WHEN held.started AND NOT held.spent THEN '{"began": true}' ELSE '{}' END::jsonb, '{}'),
             -- The first error and the last 99 are kept.
             errors = CASE WHEN held.error IS NULL THEN job.errors ELSE
                 CASE WHEN jsonb_array_length(job.errors) >= 100 THEN job.errors - 1 ELSE coalesce(job.errors, '[]') END
