@@ -16,6 +16,8 @@ class Config:
     shutdown_timeout: float = 25
     max_jobs: int | None = None
     max_memory: int | None = None
+    reload: bool = False
+    health_file: str | None = None
     verbosity: int = 1
     # Forking is only safe on Linux.
     start_method: str = "fork" if sys.platform == "linux" else "spawn"

@@ -1,8 +1,11 @@
 """Care for the Django connections that jobs use: usable at the start of each job, and not too many."""
 
 import logging
+import os
+import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -13,7 +16,8 @@ from django.db.transaction import TransactionManagementError
 from django.dispatch import receiver
 from psycopg.pq import ConnStatus, TransactionStatus
 
-from django_pgjobs.store import workers
+from django_pgjobs.exceptions import Cancel, JobTimeout
+from django_pgjobs.store.connections import has_headroom, prepare
 
 logger = logging.getLogger("django_pgjobs.worker")
 
@@ -51,17 +55,26 @@ class ThreadConnections:
         # Those that have been opened. While there are none, a job pays nothing for this class.
         self.open: list[Any] = []
         self._queue_wrapper: Any = connections[database]
-        self._is_waiting = False
+        self._is_waiting = self._gives_up = False
         self._opened_at = 0.0
+        self._cancelling = threading.Lock()
         self._plain_connect = self._queue_wrapper.connect
         self._queue_wrapper.connect = self._connect_patiently
         _budget.wrappers.append(self._queue_wrapper)
         _current.connections = self
+        # Start-up code may have opened some, which would go unwatched.
+        connections.close_all()
+
+    def watch(self, wrapper: Any) -> None:
+        if wrapper not in self.open:
+            self.open.append(wrapper)
+        if wrapper.vendor == "postgresql" and self._execute not in wrapper.execute_wrappers:
+            wrapper.execute_wrappers.insert(0, self._execute)
 
     def _connect_patiently(self) -> None:
         """Waits out a refusal or a restart, so that the job slows down instead of failing."""
-        self._is_waiting, pause = True, 0.02
-        while True:
+        self._is_waiting, self._gives_up, pause = True, False, 0.02
+        while not self._gives_up:
             try:
                 with _budget.opening:
                     self._plain_connect()
@@ -73,14 +86,32 @@ class ThreadConnections:
                 _budget.note_refusal(error)
             self._discard(self._queue_wrapper)
             time.sleep(pause := min(pause * 2, 0.5))
+        raise OperationalError("The job was interrupted while it waited for a database connection.")
 
     def _leaves_headroom(self) -> bool:
-        """A process may always have one connection, or it could do no work at all."""
-        wrapper = self._queue_wrapper
-        if wrapper.pool is not None or sum(w.connection is not None for w in _budget.wrappers) <= 1:
-            return True
-        with wrapper.connection.cursor() as cursor:
-            return workers.has_headroom(cursor)
+        """A process may always have one connection, or it could do no work. A pooler sets its own limits."""
+        with self._queue_wrapper.connection.cursor() as cursor:
+            return (
+                not prepare(cursor)
+                or sum(wrapper.connection is not None for wrapper in _budget.wrappers) <= 1
+                or has_headroom(cursor)
+            )
+
+    def _execute(self, execute: Callable[..., Any], sql: str, params: Any, many: bool, context: Any) -> Any:
+        """A job that catches an interrupt finds its connection ready for the next query."""
+        try:
+            return execute(sql, params, many, context)
+        except (JobTimeout, Cancel):
+            self.cancel_queries()
+            pgconn = context["connection"].connection.pgconn
+            with suppress(psycopg.Error):
+                while pgconn.transaction_status == TransactionStatus.ACTIVE:
+                    pgconn.consume_input()
+                    if pgconn.is_busy():
+                        time.sleep(0.005)
+                    elif pgconn.get_result() is None:
+                        break
+            raise
 
     def before_job(self) -> None:
         """Drop what the server has closed. It has said so already, so this needs no round trip."""
@@ -114,22 +145,25 @@ class ThreadConnections:
             TransactionStatus.INERROR,
         )
 
-    def after_job(self, interrupted: bool = False) -> None:
+    def after_job(self, interrupted: bool = False, *, may_yield: bool = True) -> None:
+        """With `may_yield`, sound connections are closed too if a pool or another thread wants them."""
+        is_wanted = _budget.is_short and time.monotonic() > self._opened_at + 0.5
         for wrapper in self.open:
             wrapper.queries_log.clear()
-            if wrapper.connection is None:
+            if wrapper.connection is None and not wrapper.in_atomic_block:
                 continue
             if (
                 interrupted
+                or wrapper.in_atomic_block
                 or not wrapper.autocommit
                 or self._has_transaction(wrapper)
                 or (wrapper.errors_occurred and not wrapper.is_usable())
-                or wrapper.settings_dict["OPTIONS"].get("pool")
-                or (_budget.is_short and time.monotonic() > self._opened_at + 0.5)
+                or (may_yield and (is_wanted or wrapper.settings_dict["OPTIONS"].get("pool")))
             ):
                 self._discard(wrapper)
             wrapper.errors_occurred = False
-        self._is_waiting = False
+        if may_yield:
+            self._is_waiting = False
 
     def rest(self, idle_seconds: float) -> None:
         if idle_seconds >= IDLE_SECONDS or _budget.is_short:
@@ -141,16 +175,18 @@ class ThreadConnections:
         self.open.clear()
 
     def cancel_queries(self) -> None:
-        """From another thread."""
-        for wrapper in list(self.open):
-            if (raw := wrapper.connection) is not None and wrapper.vendor == "postgresql":
-                with suppress(psycopg.Error):
-                    if raw.pgconn.transaction_status == TransactionStatus.ACTIVE:
-                        raw.cancel_safe(timeout=2)
+        """From any thread."""
+        self._gives_up = True
+        with self._cancelling:
+            for wrapper in list(self.open):
+                if (raw := wrapper.connection) is not None and wrapper.vendor == "postgresql":
+                    with suppress(psycopg.Error):
+                        if raw.pgconn.transaction_status == TransactionStatus.ACTIVE:
+                            raw.cancel_safe(timeout=2)
 
     def explains(self, exception: BaseException, interrupted: bool = False) -> bool:
         """Whether the job failed because the queue's database went away or would not have it."""
-        if self._is_waiting or interrupted:
+        if interrupted:
             return self._is_waiting
         cause: BaseException | None = exception
         for _ in range(20):
@@ -176,12 +212,30 @@ class ThreadConnections:
     def _discard(wrapper: Any) -> None:
         with suppress(Error, psycopg.Error):
             wrapper.close()
-        wrapper.connection, wrapper.in_atomic_block, wrapper.atomic_blocks = None, False, []
-        wrapper.closed_in_transaction = wrapper.needs_rollback = False
+        _detach(wrapper)
+
+
+def _detach(wrapper: Any) -> None:
+    wrapper.connection, wrapper.in_atomic_block, wrapper.atomic_blocks = None, False, []
+    wrapper.closed_in_transaction = wrapper.needs_rollback = False
 
 
 @receiver(connection_created)
 def _note_opened(connection: Any, **kwargs: object) -> None:
     own: ThreadConnections | None = getattr(_current, "connections", None)
-    if own is not None and connection not in own.open:
-        own.open.append(connection)
+    if own is not None:
+        own.watch(connection)
+
+
+def _leave_connections_to_parent() -> None:
+    """A process that a job forks opens its own. Closing these would end them for the job too."""
+    own: ThreadConnections | None = getattr(_current, "connections", None)
+    if own is not None:
+        _budget.opening = threading.Lock()
+        _current.inherited = [wrapper.connection for wrapper in own.open]
+        for wrapper in own.open:
+            _detach(wrapper)
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_leave_connections_to_parent)

@@ -26,7 +26,9 @@ class Heartbeat:
         # Until when, by the monotonic clock, no other worker will take our jobs. Zero before the first beat.
         self.lease = 0.0
         self._departures: list[Departure] = []
-        self._children: dict[int, int] = {}
+        self.is_reachable = False
+        # The children that the keeper has been told of, and would kill if the supervisor died.
+        self.children: dict[int, int] = {}
         self._due_at = 0.0
         self._pending: tuple[float, Request] | None = None
         self._keeper: Any = None
@@ -50,7 +52,9 @@ class Heartbeat:
         self._due_at = 0
 
     def send(self, now: float, children: dict[int, int], leaving: bool = False) -> None:
-        if self._pending is not None or (now < self._due_at and children == self._children):
+        if self._pending is not None or (
+            now < self._due_at and (children == self.children or not self._keeper)
+        ):
             return
         if self._keeper is None:
             self._pipe, far_end = processes.pipe()
@@ -58,7 +62,7 @@ class Heartbeat:
             self._has_answered = False
             far_end.close()
         request = Request(self.worker, bool(self.lease), list(self._departures), children, leaving)
-        self._pending, self._children, self._due_at = (now, request), children, now + self._timeout * INTERVAL
+        self._pending, self.children, self._due_at = (now, request), children, now + self._timeout * INTERVAL
         try:
             self._pipe.send(request)
         except OSError:
@@ -70,7 +74,7 @@ class Heartbeat:
         try:
             if self._pending is not None and self._pipe.poll():
                 return self._accept(self._pipe.recv(), *self._pending)
-            patience = self._timeout / 2 if self._has_answered else max(self._timeout, 60)
+            patience = self._timeout / 2 if self._has_answered else processes.START_SECONDS
             if self._keeper.is_alive() and (
                 self._pending is None or time.monotonic() < self._pending[0] + patience
             ):
@@ -82,11 +86,12 @@ class Heartbeat:
         return None
 
     def _accept(self, reply: Reply, sent_at: float, request: Request) -> Reply:
-        self._pending, self._has_answered = None, True
-        if reply is Reply.ALIVE:
+        self._pending, self._has_answered, self.is_reachable = None, True, reply.is_alive
+        if reply.is_alive:
             self.lease = sent_at + self._timeout * LEASE
-            settled = [gone for gone in request.departures if gone.repeat_until < sent_at]
-            self._departures = [gone for gone in self._departures if gone not in settled]
+        if reply is Reply.ALIVE:
+            settled = {gone.process for gone in request.departures if gone.repeat_until < sent_at}
+            self._departures = [gone for gone in self._departures if gone.process not in settled]
         elif reply is Reply.DISOWNED:
             logger.error("This worker was taken for dead: starting again under a new identity")
             self.worker, self.lease, self._due_at = new_id(), 0, 0
@@ -99,20 +104,19 @@ class Heartbeat:
         self._keeper.close()
         self._pipe.close()
         self._keeper = self._pending = None
+        self.children = {}
         self._due_at = time.monotonic() + 0.2
 
     def leave(self, patience: float) -> None:
-        """Give back what the children held and sign off. If that fails, other workers will rescue the jobs."""
+        """Give back what the children held and sign off. If that fails, other workers rescue the jobs."""
         give_up_at = time.monotonic() + patience
-        self._due_at = 0
-        while (now := time.monotonic()) < give_up_at:
+        # With no keeper ever started, there is nothing to undo.
+        while (self._keeper or self.lease or self._departures) and (now := time.monotonic()) < give_up_at:
+            self._due_at = 0
             self.send(now, {}, leaving=True)
             is_farewell = self._pending is not None and self._pending[1].leaving
             wait(self.waitables(), 0.1)
-            reply = self.receive()
-            if is_farewell and reply in (Reply.ALIVE, Reply.DISOWNED):
+            if self.receive() is not None and is_farewell:
                 break
-            if reply is Reply.ALIVE:
-                self._due_at = 0
         if self._keeper is not None:
             self._drop_keeper()

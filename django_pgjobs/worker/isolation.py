@@ -6,14 +6,18 @@ import threading
 import time
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+
+import psutil
 
 from django_pgjobs import conf
 from django_pgjobs.exceptions import Cancel, JobTimeout
 from django_pgjobs.jobs.attempt import Attempt
+from django_pgjobs.signals import worker_started
 from django_pgjobs.store.claims import Batch
 from django_pgjobs.store.records import Claimed
 from django_pgjobs.worker import processes
-from django_pgjobs.worker.board import Board
+from django_pgjobs.worker.board import Board, Phase
 from django_pgjobs.worker.config import Config
 from django_pgjobs.worker.link import Alarm
 from django_pgjobs.worker.loop import Loop
@@ -34,26 +38,37 @@ class Isolated:
 
     def run(self, seat: Seat, /) -> None:
         attempt, board = self.attempt, Board(1)
+        if time.monotonic() > attempt.start_by:
+            attempt.hand_back()
+            return
         seat.connections.close()
         pipe, far_end = processes.pipe()
         batch = dataclasses.replace(attempt.batch, jobs=[])
         process = processes.start(self._config, f"{__name__}.main", attempt.claimed, batch, board, far_end)
         far_end.close()
         with pipe:
-            verdict = self._follow(seat, board, pipe)
+            verdict = self._follow(seat, process, board, pipe)
         process.join(0 if verdict else 5)
         processes.kill(process)
         if verdict is not None:
+            processes.kill_leftovers(process)
             attempt.accept_verdict(seat, verdict)
 
-    def _follow(self, seat: Seat, board: Board, pipe: Connection) -> str | None:
+    def _follow(self, seat: Seat, process: BaseProcess, board: Board, pipe: Connection) -> str | None:
         """Returns what went wrong, if the process did not report an outcome."""
+        ready_by = time.monotonic() + processes.START_SECONDS
         while not board.overdue(time.monotonic() - conf.settings().TIMEOUT_GRACE):
             if self.attempt.cancel_requested:
                 board.stop()
+            # Asked before the pipe is, which a process that the job forked may keep open.
+            is_gone = not process.is_alive() or (
+                board.phase is Phase.STARTING and time.monotonic() > ready_by
+            )
             try:
                 message = pipe.recv() if pipe.poll(0.1) else {}
             except (EOFError, OSError):
+                return "crash"
+            if is_gone and not message:
                 return "crash"
             vars(self.attempt).update(message)
             if "outcome" in message:
@@ -65,7 +80,10 @@ class Isolated:
 
 def main(config: Config, claimed: Claimed, batch: Batch, board: Board, pipe: Connection) -> None:
     processes.handle_stop_signals(lambda: None)
+    processes.restore_signals_after_fork()
+    worker_started.send_robust(None, config=config)
     attempt = Attempt(claimed, batch)
+    board.phase = Phase.WORKING
 
     def report(attempt: Attempt, wait: bool) -> None:
         pipe.send({"progress": attempt.progress})
@@ -98,4 +116,5 @@ def _watch(attempt: Attempt, board: Board, runner: Seat | Loop) -> None:
                 attempt.request_cancel()
                 if attempt.should_interrupt(now - cancelled_at):
                     runner.interrupt(attempt, Cancel)
+    processes.kill_family(psutil.Process())
     os._exit(1)

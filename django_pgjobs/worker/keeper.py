@@ -6,6 +6,7 @@ So the supervisor needs no connection and no thread: it can always fork, and nev
 import dataclasses
 import enum
 import logging
+import math
 import os
 import socket
 import threading
@@ -25,6 +26,10 @@ from django_pgjobs.worker.config import Config
 from django_pgjobs.worker.link import Link
 
 logger = logging.getLogger("django_pgjobs.worker")
+
+_DATABASE_ERRORS = (psycopg.Error, DjangoDatabaseError)
+# How long housekeeping has to put down its work when the worker stops.
+HOUSEKEEPING_GRACE = 1.5
 
 
 @dataclasses.dataclass
@@ -52,48 +57,98 @@ class Request:
 
 class Reply(enum.Enum):
     ALIVE = enum.auto()
+    # Alive, but some jobs of the children that have ended could not go back yet.
+    UNSETTLED = enum.auto()
     UNREACHABLE = enum.auto()
     # The others took this worker for dead and have its jobs.
     DISOWNED = enum.auto()
+
+    @property
+    def is_alive(self) -> bool:
+        return self in (Reply.ALIVE, Reply.UNSETTLED)
 
 
 class Keeper:
     def __init__(self, config: Config) -> None:
         self._config = config
+        self._timeout = conf.settings().HEARTBEAT_TIMEOUT
         self._link = Link(config.database, "keeper")
         self._supervisor = os.getppid()
-        self._unreachable_at = float("-inf")
+        self._started_at = time.monotonic()
+        self._beat_at: float | None = None
+        self._outage_ended_at = -math.inf
+        self._scan_at = 0.0
 
     def answer(self, request: Request) -> Reply:
-        try:
-            reply = self._answer(self._link.cursor(), request)
-        except (psycopg.Error, DjangoDatabaseError) as error:
-            self._link.failed(error)
-            self._unreachable_at = time.monotonic()
+        # The first try may only find that the connection was closed since the last beat.
+        for _ in range(2):
+            try:
+                cursor = self._link.cursor()
+                if not self._beat(cursor, request):
+                    return Reply.DISOWNED
+                break
+            except _DATABASE_ERRORS as error:
+                self._link.failed(error)
+        else:
             return Reply.UNREACHABLE
+        try:
+            is_settled = self._release(cursor, request.departures)
+            if request.leaving:
+                workers.deregister(cursor, request.worker)
+            else:
+                self._rescue(cursor)
+        except _DATABASE_ERRORS as error:
+            # The beat counts all the same: trouble with others' jobs must not stop this worker's.
+            self._link.failed(error)
+            return Reply.UNSETTLED
         self._link.succeeded()
-        return reply
+        return Reply.ALIVE if is_settled else Reply.UNSETTLED
 
-    def _answer(self, cursor: Cursor, request: Request) -> Reply:
+    def _beat(self, cursor: Cursor, request: Request) -> bool:
         if not request.is_registered:
             workers.register(cursor, self._describe(request.worker))
         elif not workers.heartbeat(cursor, request.worker):
-            return Reply.DISOWNED
-        for gone in request.departures:
-            tokens = workers.claims_of(cursor, gone.worker, gone.process)
+            return False
+        # A short gap made nobody look dead. What a keeper's forerunner saw is unknown.
+        now, is_replacement = time.monotonic(), self._beat_at is None and request.is_registered
+        if is_replacement or now > (self._beat_at or self._started_at) + self._timeout / 2:
+            self._outage_ended_at = now
+        self._beat_at = now
+        return True
+
+    def _release(self, cursor: Cursor, departures: list[Departure]) -> bool:
+        """Returns whether they hold nothing any more."""
+        by_owner = {(gone.worker, gone.process): gone for gone in departures}
+        claims = workers.claims_by_process(cursor, by_owner)
+        for owner, tokens in claims.items():
+            gone = by_owner[owner]
             workers.release(cursor, tokens, gone.reason, suspects=gone.suspects, overdue=gone.overdue)
-        if request.leaving:
-            workers.deregister(cursor, request.worker)
-        else:
-            self._rescue(cursor)
-        return Reply.ALIVE
+        return not workers.claims_by_process(cursor, claims)
 
     def _rescue(self, cursor: Cursor) -> None:
         """After an outage nobody is judged until they have had a full timeout to come back."""
-        workers.reap(cursor, reachable_for=min(time.monotonic() - self._unreachable_at, 1e9))
-        reason = "Its worker stopped sending heartbeats."
-        if count := workers.release(cursor, workers.orphaned_claims(cursor), reason, suspects=None):
-            logger.warning("Took back %d jobs from workers that stopped sending heartbeats", count)
+        began = time.monotonic()
+        if workers.reap(cursor, reachable_for=min(began - self._outage_ended_at, 1e9)):
+            self._scan_at = 0
+        # Otherwise the scan is only for a claim that committed late, or a rescuer that died half-way.
+        if began >= self._scan_at and not self._adopt_orphans(
+            cursor, "Its worker stopped sending heartbeats."
+        ):
+            self._scan_at = began + max(self._timeout, 200 * (time.monotonic() - began))
+
+    def _adopt_orphans(self, cursor: Cursor, reason: str) -> bool:
+        orphans = workers.orphaned_claims(cursor)
+        if count := sum(workers.release(cursor, tokens, reason, suspects=None) for tokens in orphans):
+            logger.warning("Took back %d jobs from workers that have died", count)
+        return bool(orphans)
+
+    def wind_up(self, request: Request) -> None:
+        """Give back the jobs of a worker whose processes are all dead, so that they wait for no timeout."""
+        with suppress(*_DATABASE_ERRORS):
+            cursor = self._link.cursor()
+            self._release(cursor, request.departures)
+            workers.deregister(cursor, request.worker)
+            self._adopt_orphans(cursor, "Its worker's supervisor was killed.")
 
     def _describe(self, worker: int) -> dict[str, object]:
         config = self._config
@@ -111,24 +166,30 @@ def main(config: Config, pipe: Connection) -> None:
     processes.handle_stop_signals(lambda: None)
     keeper, stop = Keeper(config), threading.Event()
     housekeeping = threading.Thread(target=maintenance.run, args=[config.database, stop], daemon=True)
+    request: Request | None = None
     children: list[psutil.Process] = []
     with suppress(EOFError, OSError):
-        while not processes.is_orphan():
+        # The pipe is read to its end, so every child that was given a lease is known here.
+        while not processes.is_orphan() or pipe.poll():
             if not pipe.poll(0.25):
                 continue
-            request: Request = pipe.recv()
+            request = pipe.recv()
+            assert request is not None
             children = _find(request.children)
+            if request.leaving:
+                stop.set()
             reply = keeper.answer(request)
+            if request.leaving and housekeeping.is_alive():
+                housekeeping.join(HOUSEKEEPING_GRACE)
             pipe.send(reply)
-            if reply is Reply.ALIVE and housekeeping.ident is None:
+            if reply.is_alive and housekeeping.ident is None and not request.leaving:
                 housekeeping.start()
     # The supervisor was killed. A child that is stuck in a job would never notice.
+    stop.set()
     for child in children:
-        with suppress(psutil.Error):
-            family = child.children(recursive=True)
-            child.kill()
-            for member in family:
-                member.kill()
+        processes.kill_family(child)
+    if request is not None:
+        keeper.wind_up(request)
     os._exit(1)
 
 

@@ -1,73 +1,94 @@
 """A worker's own connection, apart from Django's and from its pool, and a way to wait on it."""
 
 import logging
+import math
 import selectors
 import socket
+import threading
+import time
 from contextlib import suppress
-from typing import Any
+from typing import Any, Self
 
 import psycopg
 from django.db import connections
 
 from django_pgjobs import conf
+from django_pgjobs.store.connections import prepare, private_connection, set_session
 
 logger = logging.getLogger("django_pgjobs.worker")
 
-# So that a peer which vanishes without a word is noticed in seconds.
-_KEEPALIVE = {
-    "connect_timeout": 10,
-    "keepalives_idle": 5,
-    "keepalives_interval": 2,
-    "keepalives_count": 3,
-    "tcp_user_timeout": 15_000,
-}
+
+class _TimedCursor(psycopg.Cursor[Any]):
+    asked_at = math.inf
+
+    def execute(self, *args: Any, **kwargs: Any) -> Self:
+        self.asked_at = time.monotonic()
+        try:
+            return super().execute(*args, **kwargs)
+        finally:
+            self.asked_at = math.inf
 
 
 class Link:
+    """It hangs up on a statement that gets no answer, so it is not for slow ones."""
+
     def __init__(self, database: str, role: str, *, listen: bool = False) -> None:
-        self._alias = conf.settings().DIRECT_DATABASES.get(database, database)
+        self._database = database
         self._role = role
         self._listen = listen
-        self._cursor: psycopg.Cursor[Any] | None = None
-        self._failures = 0
+        self._cursor: _TimedCursor | None = None
+        self._closed = threading.Event()
+        self._failures = self._hang_ups = 0
         self.is_direct = False
         self.notified = False
 
     def cursor(self) -> psycopg.Cursor[Any]:
         """Connects if need be. Every statement commits by itself."""
         if self._cursor is None:
-            self._cursor = self._connect()
+            self._cursor = _TimedCursor(self._connect())
+            try:
+                self._set_up(self._cursor)
+            except BaseException:
+                self.close()
+                raise
         return self._cursor
 
-    def _connect(self) -> psycopg.Cursor[Any]:
-        # Through the project's own backend class, so that its way of authenticating applies.
-        shared = connections[self._alias]
-        options = {
-            **_KEEPALIVE,
-            "application_name": f"pgjobs {self._role}",
-            **shared.settings_dict["OPTIONS"],
-        }
-        options.pop("pool", None)
-        wrapper = type(shared)({**shared.settings_dict, "OPTIONS": options, "AUTOCOMMIT": True}, self._alias)
-        wrapper.connect()
-        connection: psycopg.Connection[Any] = wrapper.connection
-        cursor = psycopg.Cursor(connection)
+    def _connect(self) -> psycopg.Connection[Any]:
+        wrapper, shared = private_connection(self._database, self._role), connections[self._database]
+        was_closed = shared.connection is None
         try:
-            # A pooler invents the process id that it reports. Behind one, session state would leak to others.
-            self.is_direct = cursor.execute("SELECT pg_backend_pid()").fetchone() == (
-                connection.info.backend_pid,
-            )
-            if self.is_direct:
-                cursor.execute(
-                    "SET default_transaction_isolation = 'read committed'; SET statement_timeout = 0"
-                )
-            if self.is_direct and self._listen:
-                connection.add_notify_handler(lambda _: setattr(self, "notified", True))
-                cursor.execute("LISTEN pgjobs")
-        except BaseException:
-            connection.close()
-            raise
-        return cursor
+            wrapper.connect()
+        finally:
+            # Receivers of `connection_created` may open it, as those of django.contrib.postgres do.
+            if was_closed:
+                shared.close()
+        connection: psycopg.Connection[Any] = wrapper.connection
+        return connection
+
+    def _set_up(self, cursor: _TimedCursor) -> None:
+        # Longer each time, in case the statement really needs it.
+        patience = max(conf.settings().HEARTBEAT_TIMEOUT / 3, 2) * 2**self._hang_ups
+        line = socket.fromfd(cursor.connection.fileno(), socket.AF_INET, socket.SOCK_STREAM)
+        self._closed = threading.Event()
+        watch = [cursor, line, patience, self._closed]
+        threading.Thread(target=self._hang_up_if_silent, args=watch, daemon=True).start()
+        self.is_direct = prepare(cursor)
+        if self.is_direct:
+            set_session(cursor, lock_timeout=patience / 2)
+        if self.is_direct and self._listen:
+            cursor.connection.add_notify_handler(lambda _: setattr(self, "notified", True))
+            cursor.execute("LISTEN pgjobs")
+
+    def _hang_up_if_silent(
+        self, cursor: _TimedCursor, line: socket.socket, patience: float, closed: threading.Event
+    ) -> None:
+        """TCP's keepalives are no help when a proxy answers them for a server that is gone."""
+        with line, suppress(OSError):
+            while not closed.wait(patience / 4):
+                if time.monotonic() > cursor.asked_at + patience:
+                    self._hang_ups = min(self._hang_ups + 1, 5)
+                    line.shutdown(socket.SHUT_RDWR)
+                    return
 
     def listening_socket(self) -> int | None:
         return self._cursor.connection.fileno() if self._cursor is not None and self.is_direct else None
@@ -85,7 +106,7 @@ class Link:
     def succeeded(self) -> None:
         if self._failures:
             logger.warning("The %s has reached the database again", self._role)
-            self._failures = 0
+            self._failures = self._hang_ups = 0
 
     def failed(self, error: Exception) -> float:
         """Drop the connection, and return how long to wait before the next try."""
@@ -97,6 +118,7 @@ class Link:
 
     def close(self) -> None:
         if self._cursor is not None:
+            self._closed.set()
             self._cursor.connection.close()
             self._cursor = None
 

@@ -5,8 +5,9 @@ import multiprocessing
 import os
 import signal
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any
@@ -18,9 +19,14 @@ from django.core.cache import close_caches
 from django.db import connections
 from django.utils.module_loading import import_string
 
+from django_pgjobs.store.connections import worker_settings
 from django_pgjobs.worker.config import Config
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+# A process that is not ready after this long is given up on.
+START_SECONDS = 60
+# Programs that a job runs inherit this variable, so they can be found after their parent has died.
+_ANCESTOR = "PGJOBS_PROCESS"
 
 
 def _mask_stop_signals(blocked: bool) -> None:
@@ -35,6 +41,9 @@ def start(config: Config, target: str, *args: object) -> BaseProcess:
     """
     if config.start_method == "fork":
         _close_sockets()
+    elif sys.platform != "win32":
+        # Starting this helper unblocks the stop signals, so it must not happen below.
+        resource_tracker.ensure_running()
     context: Any = multiprocessing.get_context(config.start_method)
     # A test runner renames the databases after the settings are loaded.
     names = {alias: database["NAME"] for alias, database in connections.settings.items()}
@@ -48,7 +57,7 @@ def start(config: Config, target: str, *args: object) -> BaseProcess:
 
 
 def _close_sockets() -> None:
-    """Two processes on one socket would read each other's replies, and a pool's threads do not survive a fork."""
+    """Two processes on one socket would read each other's replies, and a pool's threads die in a fork."""
     connection: Any
     for connection in connections.all(initialized_only=True):
         connection.close()
@@ -58,12 +67,15 @@ def _close_sockets() -> None:
 
 
 def _enter(config: Config, names: dict[str, str], target: str, args: tuple[object, ...]) -> None:
+    os.environ[_ANCESTOR] = f"{os.getppid()}/{os.getpid()}"
     if config.start_method != "fork":
         for alias, name in names.items():
             settings.DATABASES[alias]["NAME"] = name
         django.setup()
         set_up_logging(config.verbosity)
         import_string("django_pgjobs.jobs.registry.discover")()
+        _close_sockets()
+    connections.settings[config.database].update(worker_settings(config.database, "job"))
     import_string(target)(config, *args)
 
 
@@ -75,6 +87,17 @@ def handle_stop_signals(handler: Callable[[], None]) -> None:
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: handler())
     _mask_stop_signals(False)
+
+
+@contextmanager
+def stop_signals_handled(handler: Callable[[], None]) -> Iterator[None]:
+    earlier = {number: signal.getsignal(number) for number in STOP_SIGNALS}
+    handle_stop_signals(handler)
+    try:
+        yield
+    finally:
+        for number, previous in earlier.items():
+            signal.signal(number, previous)
 
 
 def restore_signals_after_fork() -> None:
@@ -91,25 +114,50 @@ def is_orphan() -> bool:
     return not parent.is_alive() if sys.platform == "win32" else os.getppid() != parent.pid
 
 
-def kill_descendants(pid: int) -> None:
+def is_suspended(process: BaseProcess) -> bool:
     with suppress(psutil.Error):
-        for descendant in psutil.Process(pid).children(recursive=True):
+        return psutil.Process(process.pid).status() == psutil.STATUS_STOPPED
+    return False
+
+
+def describe_exit(process: BaseProcess) -> str:
+    code = process.exitcode or 0
+    names = {-number: number.name for number in signal.Signals}
+    return f"was killed by {names.get(code, f'signal {-code}')}" if code < 0 else f"exited with code {code}"
+
+
+def kill_family(head: psutil.Process) -> None:
+    """Kill a process, unless it is this one, and whatever it started."""
+    family = [head]
+    with suppress(psutil.Error):
+        family += head.children(recursive=True)
+    # The head goes first, or its jobs would record the deaths of their subprocesses as failures.
+    for member in family:
+        if member.pid != os.getpid():
             with suppress(psutil.Error):
-                descendant.kill()
+                member.kill()
+
+
+def kill_descendants(pid: int) -> None:
+    kill_family(psutil.Process(pid))
 
 
 def kill(process: BaseProcess) -> None:
     """End a process, and whatever its jobs started."""
-    if process.is_alive() and process.pid is not None:
-        descendants = []
+    if process.is_alive():
         with suppress(psutil.Error):
-            descendants = psutil.Process(process.pid).children(recursive=True)
-        # It goes first, or its jobs would record the deaths of their subprocesses as failures.
+            kill_family(psutil.Process(process.pid))
         process.kill()
-        for descendant in descendants:
-            with suppress(psutil.Error):
-                descendant.kill()
     process.join()
+
+
+def kill_leftovers(crashed: BaseProcess) -> None:
+    """End the programs that its jobs were running, since those jobs are about to run again."""
+    mark = f"{os.getpid()}/{crashed.pid}"
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if process.environ().get(_ANCESTOR) == mark:
+                kill_family(process)
 
 
 def set_up_logging(verbosity: int) -> None:

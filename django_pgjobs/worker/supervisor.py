@@ -5,23 +5,26 @@ import itertools
 import logging
 import math
 import os
-import signal
 import time
+from collections.abc import Callable
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from django_pgjobs import conf
+from django_pgjobs import conf, probe
 from django_pgjobs.worker import processes
 from django_pgjobs.worker.board import Board, Phase
 from django_pgjobs.worker.config import Config
-from django_pgjobs.worker.heartbeat import Heartbeat
+from django_pgjobs.worker.heartbeat import LEASE, Heartbeat
 from django_pgjobs.worker.link import Alarm
 
 logger = logging.getLogger("django_pgjobs.worker")
 
-START_SECONDS = 60
 MOST_FAILED_STARTS = 5
+# How long a child that has finished may take to exit. A thread that a job left behind can hold it for good.
+EXIT_SECONDS = 3
+# How long signing off may take. With the default shutdown timeout, a stop fits Kubernetes' 30 seconds.
+FAREWELL_SECONDS = 4
 
 
 @dataclasses.dataclass
@@ -30,12 +33,17 @@ class Child:
     number: int
     process: BaseProcess
     board: Board
-    started_at: float
+    # When it was last seen at work: not starting, suspended or on its way out.
+    working_at: float
+    has_worked: bool = False
 
 
 class Supervisor:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, told_to_stop: Callable[[], int] = lambda: 0) -> None:
+        """`told_to_stop` counts requests to stop that came by some way other than a signal."""
         self._config = config
+        self._told_to_stop = told_to_stop
+        self._health = probe.Reporter(config.health_file)
         self._alarm = Alarm()
         self._heartbeat = Heartbeat(config)
         self._children: list[Child] = []
@@ -43,28 +51,27 @@ class Supervisor:
         # In a burst, each child that finds nothing left lowers this by one.
         self._wanted = config.processes
         self._failed_starts = 0
+        self._has_worked = self._has_given_up = False
         self._start_at = 0.0
-        self._signals = 0
+        self._received = self._signals = 0
         self._kill_at = math.inf
 
     def run(self) -> int:
         """Returns the exit code."""
-        earlier = {number: signal.getsignal(number) for number in processes.STOP_SIGNALS}
-        processes.handle_stop_signals(self._on_signal)
-        try:
-            while self._children or self._wanted:
-                self._step(time.monotonic())
-        finally:
-            for child in list(self._children):
-                self._end(child)
-            self._heartbeat.leave(patience=2 if self._signals > 1 else 10)
-            self._alarm.close()
-            for number, handler in earlier.items():
-                signal.signal(number, handler)
-        return int(self._signals > 1 or self._failed_starts >= MOST_FAILED_STARTS)
+        with processes.stop_signals_handled(self._on_signal):
+            try:
+                while self._children or self._wanted:
+                    self._step(time.monotonic())
+            finally:
+                for child in list(self._children):
+                    self._end(child)
+                self._heartbeat.leave(FAREWELL_SECONDS)
+                self._health.close()
+                self._alarm.close()
+        return int(self._signals > 1 or self._has_given_up)
 
     def _on_signal(self) -> None:
-        self._signals += 1
+        self._received += 1
         self._alarm.ring()
 
     def _step(self, now: float) -> None:
@@ -77,6 +84,10 @@ class Supervisor:
         while len(self._children) < self._wanted and now >= self._start_at and not heartbeat.has_lapsed(now):
             self._start_child(now)
         heartbeat.send(now, {child.number: child.process.pid or 0 for child in self._children})
+        for child in self._children:
+            if child.number in heartbeat.children:
+                child.board.lease = heartbeat.lease
+        self._health.report(ready=self._is_ready(now))
         if self._children or self._wanted:
             sentinels: list[Any] = [child.process.sentinel for child in self._children]
             wake_at = min(self._kill_at, heartbeat.next_at(), now + 0.5)
@@ -85,7 +96,13 @@ class Supervisor:
                 max(wake_at - time.monotonic(), 0.005),
             )
 
+    def _is_ready(self, now: float) -> bool:
+        """A child that is being replaced counts, so that recycling does not make readiness flicker."""
+        heartbeat = self._heartbeat
+        return self._has_worked and not self._signals and heartbeat.is_reachable and now < heartbeat.lease
+
     def _obey_signals(self, now: float) -> None:
+        self._signals = max(self._received, self._told_to_stop(), self._has_given_up)
         if self._signals and self._kill_at == math.inf:
             logger.info("Stopping: running jobs have %g s to finish", self._config.shutdown_timeout)
             self._wanted, self._kill_at = 0, now + self._config.shutdown_timeout
@@ -99,7 +116,6 @@ class Supervisor:
     def _start_child(self, now: float) -> None:
         worker, number = self._heartbeat.worker, next(self._numbers)
         board = Board(self._config.threads + conf.settings().ASYNC_JOBS)
-        board.lease = self._heartbeat.lease
         process = processes.start(self._config, "django_pgjobs.worker.child.main", worker, number, board)
         self._children.append(Child(worker, number, process, board, now))
 
@@ -115,23 +131,31 @@ class Supervisor:
         elif overdue := board.overdue(now - conf.settings().TIMEOUT_GRACE):
             logger.error("Job #%d did not yield to its timeout: replacing its process", min(overdue))
             self._end(child, overdue=True)
-        elif board.phase is Phase.STARTING and now > child.started_at + START_SECONDS:
+        elif board.phase is Phase.WORKING and not processes.is_suspended(child.process):
+            if not child.has_worked:
+                self._failed_starts = 0
+            child.working_at = now
+            child.has_worked = self._has_worked = True
+        elif now > child.working_at + self._patience(board.phase):
+            logger.warning("Process %s is stuck: replacing it", child.process.pid)
             processes.kill(child.process)
             self._note_exit(child, now)
-        else:
-            board.lease = heartbeat.lease
+
+    def _patience(self, phase: Phase) -> float:
+        if phase is Phase.WORKING:
+            return conf.settings().HEARTBEAT_TIMEOUT * LEASE
+        return processes.START_SECONDS if phase is Phase.STARTING else EXIT_SECONDS
 
     def _note_exit(self, child: Child, now: float) -> None:
-        phase, code = child.board.phase, child.process.exitcode or 0
-        how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
+        phase, how = child.board.phase, processes.describe_exit(child.process)
         self._failed_starts = self._failed_starts + 1 if phase is Phase.STARTING else 0
         if phase is Phase.STARTING:
             logger.error("Process %s %s before it was ready", child.process.pid, how)
-            self._start_at = now + 0.25 * self._failed_starts
-            if self._failed_starts >= MOST_FAILED_STARTS:
-                self._on_signal()
+            self._start_at, self._has_worked = now + 0.25 * self._failed_starts, False
+            self._has_given_up |= self._failed_starts >= MOST_FAILED_STARTS
         elif phase is Phase.WORKING:
             logger.error("Process %s %s; its jobs go back to their queues", child.process.pid, how)
+            processes.kill_leftovers(child.process)
         elif phase is Phase.DRAINED:
             self._wanted = max(self._wanted - 1, 0)
         self._end(child, crash=f"Its process {how}." if phase is Phase.WORKING else None)

@@ -5,20 +5,23 @@ import dataclasses
 import logging
 import multiprocessing
 import sys
+from contextlib import closing
 from typing import Any
 
+import psycopg
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import BaseCommand, CommandError
 from django.db import OperationalError
 from django.db.migrations.executor import MigrationExecutor
 
-from django_pgjobs import conf
+from django_pgjobs import conf, maintenance, probe
 from django_pgjobs.durations import seconds
 from django_pgjobs.jobs import registry
 from django_pgjobs.jobs.names import clean_queue
 from django_pgjobs.store.databases import connection_for
-from django_pgjobs.worker import processes
+from django_pgjobs.worker import processes, reload
 from django_pgjobs.worker.config import Config
+from django_pgjobs.worker.link import Link
 from django_pgjobs.worker.supervisor import Supervisor
 
 logger = logging.getLogger("django_pgjobs.worker")
@@ -36,6 +39,7 @@ class Command(BaseCommand):
             "--threads", type=int, help=f"Threads in each (default {Config.threads}); 1 uses its main thread."
         )
         add("--burst", action="store_true", help="Exit once nothing is due, unread or running.")
+        add("--reload", action="store_true", help="Restart when the code changes. For development.")
         add(
             "--shutdown-timeout",
             type=float,
@@ -45,7 +49,18 @@ class Command(BaseCommand):
         add("--max-jobs", type=int, metavar="N", help="Replace a process after this many jobs.")
         add("--max-memory", type=int, metavar="MB", help="Replace a process that has grown past this.")
         add("--database", metavar="ALIAS", help="The database whose queue to serve.")
-        add("--start-method", choices={"fork", "spawn"} & set(multiprocessing.get_all_start_methods()))
+        add("--health-file", metavar="PATH", help="Keep this file for `python -m django_pgjobs.probe`.")
+        add(
+            "--start-method",
+            choices=[name for name in ("fork", "spawn") if name in multiprocessing.get_all_start_methods()],
+            help=f"How processes are started (default {Config.start_method}).",
+        )
+
+    def execute(self, *args: Any, **options: Any) -> Any:
+        # Until the supervisor takes over there is nothing to finish. A container's first process would
+        # ignore a signal that it has no handler for.
+        with processes.stop_signals_handled(sys.exit):
+            return super().execute(*args, **options)
 
     def handle(self, *args: Any, **options: Any) -> None:
         try:
@@ -54,6 +69,7 @@ class Command(BaseCommand):
             raise CommandError(error) from None
         processes.set_up_logging(config.verbosity)
         registry.discover()
+        _check_health_file(config)
         _check_database(config)
         _warn_of_unknown_queues(config)
         logger.info(
@@ -64,7 +80,9 @@ class Command(BaseCommand):
             config.threads,
             config.max_connections,
         )
-        if code := Supervisor(config).run():
+        if config.burst:
+            maintenance.run_once(config.database)
+        if code := reload.run(config) if config.reload else Supervisor(config).run():
             sys.exit(code)
 
 
@@ -84,17 +102,30 @@ def _config(options: dict[str, Any]) -> Config:
     config = Config(**{**given, "database": connection_for(options["database"]).alias})
     if config.queues is not None and not set(config.queues) - set(config.exclude_queues):
         raise ValueError("--queues leaves no queue to serve.")
+    if config.reload and config.burst:
+        raise ValueError("--reload cannot be used with --burst, which exits by itself.")
     return config
+
+
+def _check_health_file(config: Config) -> None:
+    if config.health_file is not None:
+        try:
+            probe.write(config.health_file, ready=False)
+        except OSError as error:
+            raise CommandError(f"--health-file cannot be written: {error}") from None
 
 
 def _check_database(config: Config) -> None:
     """A database that is down is waited for, except in a burst."""
     connection = connection_for(config.database)
     try:
+        # Django's own connection could wait for minutes, on its pool or on a host that does not answer.
+        with closing(Link(config.database, "start-up")) as link:
+            link.cursor()
         executor = MigrationExecutor(connection)
         is_behind = executor.migration_plan(executor.loader.graph.leaf_nodes("django_pgjobs"))
         has_tables = "pgjobs_job" in connection.introspection.table_names()
-    except OperationalError as error:
+    except (psycopg.OperationalError, OperationalError) as error:
         if config.burst:
             raise CommandError(f"Cannot connect to the database {config.database!r}: {error}") from None
         return
