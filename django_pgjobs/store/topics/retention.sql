@@ -1,16 +1,18 @@
 -- What housekeeping may remove.
 
--- Ids follow time to within a statement's length, so the partition's last rows tell its age.
-CREATE OR REPLACE FUNCTION pgjobs_events_expired(ring_slot int, retention float8) RETURNS boolean
+-- Whether a partition has an event that is newer than `cutoff`, or unread.
+-- Ids follow time to within a statement's length, so its last rows tell its age.
+CREATE OR REPLACE FUNCTION pgjobs_events_needed(ring_slot int, cutoff timestamptz) RETURNS boolean
 LANGUAGE plpgsql /* pinned plans */ AS $$
+DECLARE
+    newest timestamptz := (SELECT max(published_at) FROM (
+        SELECT published_at FROM pgjobs_event WHERE slot = ring_slot ORDER BY id DESC LIMIT 1000) last_rows);
 BEGIN
-    IF (SELECT max(published_at) < statement_timestamp() - retention * interval '1 second'
-        FROM (SELECT published_at FROM pgjobs_event WHERE slot = ring_slot ORDER BY id DESC LIMIT 1000) newest) THEN
-        RETURN NOT EXISTS (
-            SELECT FROM pgjobs_readers(),
-                LATERAL (SELECT FROM pgjobs_unread(sub, pos) WHERE slot = ring_slot LIMIT 1) unread);
+    IF newest IS NULL OR newest > cutoff THEN
+        RETURN newest IS NOT NULL;
     END IF;
-    RETURN false;
+    RETURN EXISTS (SELECT FROM pgjobs_readers(),
+                       LATERAL (SELECT FROM pgjobs_unread(sub, pos) WHERE slot = ring_slot LIMIT 1) unread);
 END $$;
 
 -- Deletes some of each shard's oldest positions, and never its newest.

@@ -19,7 +19,7 @@ MOST_BYTES = 200_000
 
 
 class SQS:
-    """`sqs://[key:secret@][host:port][?region=...]`. boto3's usual configuration supplies what is left out."""
+    """`sqs://[key:secret@][host:port][?region=...]`. boto3's configuration supplies the rest."""
 
     def __init__(self, url: str, to: str) -> None:
         parts = urlsplit(url)

@@ -1,0 +1,145 @@
+"""Subscriptions in real workers."""
+
+import signal
+
+import pytest
+from django.utils import timezone
+
+from django_pgjobs import Topic, get_job, pause, resume
+from django_pgjobs.models import DeadJob, Subscription
+from django_pgjobs.topics import control
+from tests.app.jobs import echo
+from tests.app.models import Note
+from tests.support import until
+from tests.topics.support import declaring, noted, sql, state
+
+topic = Topic("t")
+EARLIEST = {"start": "earliest", "backoff": 0}
+
+
+def test_each_subscription_gets_its_events_once_with_order_kept_per_key(burst):
+    ids = topic.publish_many(range(600), key=lambda n: n % 7, type="x")
+    other = topic.publish(0, type="y")
+    subscriptions = {
+        "all": EARLIEST,
+        "typed": {**EARLIEST, "types": ["y"]},
+        "sharded": {**EARLIEST, "shards": 4, "batch_size": 20},
+        "late": {},
+    }
+    burst("--processes", "2", **declaring(subscriptions))
+    assert (noted("all"), noted("typed"), noted("late")) == ([*ids, other], [other], [])
+    sharded = noted("sharded")
+    assert sorted(sharded) == [*ids, other]
+    for key in range(7):
+        assert [id for id in sharded if id in ids[key::7]] == ids[key::7]
+
+
+def test_a_bad_event_becomes_a_dead_job_that_a_retry_runs(burst):
+    ids = topic.publish_many([0] * 30 + ["raise"] + [0] * 30, key="k")
+    output = burst(**declaring({"a": EARLIEST}))
+    dead = DeadJob.objects.get()
+    assert noted("a") == ids[:30] + ids[31:]
+    assert (dead.name, dead.kwargs["payload"], dead.error_message) == ("topic:t/a", "raise", "a bad event")
+    assert f"became the dead job #{dead.id}" in output
+    assert "Traceback" in output
+    assert (state("a").unread, state("a").error) == (0, "")
+
+    get_job(dead.id).retry()
+    burst(**declaring({"a": EARLIEST}, env={"TEST_FIXED": "1"}))
+    assert get_job(dead.id).status == "succeeded"
+    assert Note.objects.latest("id").data == [ids[30], "k"]
+
+
+def test_other_kinds_of_failure_end_dead_too(burst):
+    first = topic.publish(0)
+    topic.publish_many(["abort", "spin", "break the commit"])
+    for text in ['{"$pgjobs": "nonsense"}', '{"$pgjobs": "date", "value": 7}', "1e999"]:
+        sql("SELECT pgjobs_publish('t', %s)", text)
+    last = topic.publish(0)
+    burst(**declaring({"a": {**EARLIEST, "timeout": 0.3, "max_attempts": 1}}))
+    assert noted("a") == [first, last]
+    errors = [job.error_type.rpartition(".")[2] for job in DeadJob.objects.order_by("id")]
+    assert errors == ["Abort", "JobTimeout", "IntegrityError", "Abort", "Abort", "Abort"]
+
+
+@pytest.mark.parametrize("order", ["crash", "hang"])
+def test_an_event_that_takes_its_process_down_ends_dead_and_spares_the_rest(burst, order):
+    ids = topic.publish_many([order, 0])
+    subscriptions = {"a": {**EARLIEST, "timeout": 0.5}, "innocent": {**EARLIEST, "innocent": True}}
+    burst(**declaring(subscriptions, TIMEOUT_GRACE=0.2))
+    dead = DeadJob.objects.get()
+    assert (dead.name, dead.kwargs["id"]) == ("topic:t/a", ids[0])
+    assert dead.error_type.endswith("WorkerLost")
+    assert (noted("a"), noted("innocent")) == (ids[1:], ids)
+
+
+def test_fan_out_runs_each_job_once_with_its_rules(burst):
+    topic.publish_many([*({"n": n} for n in range(20)), {"wrong": 1}, "not a dict", {"n": 20}])
+    burst("--processes", "2", **declaring({"receipt": EARLIEST}))
+    assert noted("receipt") == list(range(21))
+    assert [job.kwargs["payload"] for job in DeadJob.objects.order_by("id")] == [{"wrong": 1}, "not a dict"]
+
+
+def test_a_frozen_worker_is_replaced_and_cannot_commit(start_worker, gate):
+    code = declaring({"a": EARLIEST}, HEARTBEAT_TIMEOUT=2)
+    id = topic.publish({"gate": gate.path})
+    frozen = start_worker(**code)
+    gate.wait_for()
+    frozen.signal_all(signal.SIGSTOP)
+    start_worker(**code)
+    gate.wait_for(2)
+    gate.open()
+    frozen.signal_all(signal.SIGCONT)
+    until(lambda: noted("a"))
+    frozen.stop()
+    assert noted("a") == [id]
+    assert not DeadJob.objects.exists()
+
+
+def test_a_slow_batch_is_left_to_its_worker_and_finishes_before_a_stop(start_worker, gate):
+    id = topic.publish({"gate": gate.path})
+    worker = start_worker("--processes", "2", **declaring({"a": EARLIEST}))
+    gate.wait_for()
+    until(lambda: sql("SELECT max(held_until) + '1.2 s' < now() FROM pgjobs_position")[0][0])
+    worker.signal(signal.SIGTERM)
+    gate.open()
+    assert worker.wait() == 0
+    assert (len(gate.arrivals()), noted("a")) == (1, [id])
+
+
+def test_a_rewind_takes_the_batch_from_a_running_handler(start_worker, gate):
+    began, id = timezone.now(), topic.publish({"gate": gate.path})
+    start_worker(**declaring({"a": EARLIEST}))
+    gate.wait_for()
+    assert control.rewind("t", "a", began) == 1
+    gate.open()
+    until(lambda: noted("a"))
+    assert (len(gate.arrivals()), noted("a")) == (2, [id])
+
+
+def test_one_thread_is_shared_between_jobs_and_a_long_backlog(start_worker):
+    topic.publish_many(range(5000))
+    start_worker("--threads", "1", **declaring({"a": {**EARLIEST, "batch_size": 1, "innocent": True}}))
+    until(lambda: noted("a"))
+    assert echo.enqueue(1).wait(30) == 1
+
+
+def test_a_subscription_follows_its_queue(burst):
+    id = topic.publish(0)
+    code = declaring({"a": {**EARLIEST, "queue": "slow"}})
+    burst("--exclude-queues", "slow", **code)
+    pause("slow")
+    burst(**code)
+    assert noted("a") == []
+    resume("slow")
+    burst("--queues", "slow", **code)
+    assert noted("a") == [id]
+
+
+def test_a_running_worker_makes_a_removed_subscription_anew(start_worker):
+    start_worker(**declaring({"a": {}}))
+    until(Subscription.objects.exists)
+    control.remove("t", "a")
+    until(Subscription.objects.exists)
+    id = topic.publish(0)
+    assert until(lambda: noted("a")) == [id]
