@@ -1,12 +1,15 @@
 """Housekeeping, which runs on two threads of each worker's keeper process."""
 
+import math
 import threading
 
 from django_pgjobs import conf
-from django_pgjobs.maintenance import jobs, retention
+from django_pgjobs.maintenance import jobs, retention, space, vacuum
 from django_pgjobs.maintenance.runner import Runner
+from django_pgjobs.maintenance.scheduler import Scheduler
 from django_pgjobs.maintenance.service import Service
 from django_pgjobs.store.maintenance import ARCHIVE
+from django_pgjobs.store.reports import tallies
 
 
 def services() -> list[Service]:
@@ -17,17 +20,16 @@ def services() -> list[Service]:
         Service("expiry", jobs.expire, every=4, share=0.25),
         Service("keys", jobs.forget_keys, every=60, share=0.1),
         retention.service("archive retention", ARCHIVE, settings.ARCHIVE_RETENTION),
+        Service("tallies", lambda turn: tallies.compact(turn.cursor), every=60),
+        Service("vacuum", vacuum.run, every=10, share=0.2),
+        Service("space", space.run, every=space.EVERY, share=0.5),
     ]
 
 
 def run(database: str, stop: threading.Event) -> None:
-    _runner(database, stop).run()
+    Runner(database, services(), stop, Scheduler(database)).run()
 
 
 def run_once(database: str) -> None:
     """Before a burst: enqueue the schedules that are due, and do the quick part of the rest."""
-    _runner(database, threading.Event()).run_once()
-
-
-def _runner(database: str, stop: threading.Event) -> Runner:
-    return Runner(database, services(), stop)
+    Runner(database, services(), threading.Event(), Scheduler(database, longest_round=math.inf)).run_once()

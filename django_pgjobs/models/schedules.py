@@ -1,12 +1,16 @@
 """Jobs that are enqueued again and again."""
 
-from datetime import UTC, datetime
+from datetime import datetime, timedelta
 
 from django.db import models
 from django.db.models.functions import Now
+from django.utils import timezone
 
 from django_pgjobs.models.fields import NameField, ValueField
 from django_pgjobs.timing import Timing, clean_timing
+
+# By then every worker has compared the table with its code more than once.
+DOUBT_STANDS_AFTER = timedelta(seconds=30)
 
 
 class Schedule(models.Model):
@@ -54,9 +58,7 @@ class Schedule(models.Model):
     @property
     def is_abandoned(self) -> bool:
         """It was declared in code, but no running worker's code declares it."""
-        return (
-            self.doubted_at is not None and (datetime.now(UTC).timestamp() - self.doubted_at.timestamp()) > 30
-        )
+        return self.doubted_at is not None and self.doubted_at < timezone.now() - DOUBT_STANDS_AFTER
 
     @property
     def timing(self) -> Timing:

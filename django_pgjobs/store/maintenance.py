@@ -88,7 +88,7 @@ def expire(cursor: Cursor, most: int) -> tuple[int, list[str]]:
 @dataclasses.dataclass(frozen=True)
 class Ring:
     table: str
-    # An SQL condition for keeping the table `{partition}`, when rows older than `{cutoff}` have expired.
+    # An SQL condition for keeping `{partition}` (of `{slot}`), when rows older than `{cutoff}` have expired.
     needed: str
 
 
@@ -114,5 +114,7 @@ def empty_partition(
     cursor: Cursor, ring: Ring, partition: str, retention: float
 ) -> Literal["kept", "busy", "emptying", "emptied"]:
     cutoff = f"(statement_timestamp() - {retention:f} * interval '1 second')"
-    needed = "SELECT " + ring.needed.format(partition=partition, cutoff=cutoff)
+    needed = "SELECT " + ring.needed.format(
+        partition=partition, slot=partition.rpartition("_")[2], cutoff=cutoff
+    )
     return one(cursor, "SELECT pgjobs_empty_partition(%s::regclass, %s)", partition, needed)[0]  # type: ignore[no-any-return]
