@@ -2,14 +2,16 @@
 
 import dataclasses
 import datetime as dt
+import functools
 import hashlib
 import inspect
 import re
 import string
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from decimal import Decimal
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
+from uuid import UUID
 
 from django_pgjobs import codec, conf
 from django_pgjobs.durations import Duration, seconds
@@ -19,7 +21,7 @@ from django_pgjobs.jobs.parameters import Parameters
 
 Key: TypeAlias = str | Callable[..., Any] | None
 
-# Longer keys, and those made of sensitive or of all arguments, are stored as a digest.
+# Longer keys are stored as a digest.
 LONGEST_KEY = 100
 
 
@@ -49,6 +51,16 @@ def _plain(value: Any) -> Any:
     return int.__int__(value) if isinstance(value, int) and not isinstance(value, bool) else value
 
 
+def _fields(template: str) -> list[str]:
+    """The names that a format string uses, those inside format specifications included."""
+    return [
+        name
+        for _, field, spec, _ in string.Formatter().parse(template)
+        if field is not None
+        for name in (re.split(r"[.\[]", field)[0], *_fields(spec or ""))
+    ]
+
+
 class Rule:
     kind: ClassVar[str]
     # Whether the rule acts when a job is enqueued, and without a key goes by all of its arguments.
@@ -67,52 +79,60 @@ class Rule:
                 raise TypeError(f"key must be a format string or a callable, not {self.key!r}.")
             if self.group is not None:
                 object.__setattr__(self, "group", clean_name(self.group, "group", 100))
-            self._fields()
+            _ = self._reads
         except (TypeError, ValueError) as error:
             raise InvalidJob(f"{type(self).__name__}: {error}") from None
 
-    def _fields(self) -> list[str]:
-        if not isinstance(self.key, str):
-            return []
-        fields = [field for _, field, _, _ in string.Formatter().parse(self.key) if field is not None]
-        return [re.split(r"[.\[]", field)[0] for field in fields]
+    @functools.cached_property
+    def _reads(self) -> list[str] | None:
+        """The parameters that the key is made of, or None if it may be all of them."""
+        if self.key is None:
+            return None if self.merges else []
+        if isinstance(self.key, str):
+            return _fields(self.key)
+        wanted = inspect.signature(self.key).parameters
+        return None if any(p.kind is p.VAR_KEYWORD for p in wanted.values()) else list(wanted)
 
     def check(self, job: str, parameters: Parameters) -> None:
         where = f"{job}: the key of {type(self).__name__}"
-        for field in self._fields():
-            if field not in parameters.names and not (parameters.takes_any_name and field.isidentifier()):
-                raise InvalidJob(
-                    f"{where} names no parameter: {field!r}. {conf.suggest(field, parameters.names)}"
-                )
-        if isinstance(self.key, str) and self.key in parameters.names:
-            raise InvalidJob(
-                f"{where} is the constant {self.key!r}. Write '{{{self.key}}}' to use the parameter."
-            )
-        if callable(self.key):
+        if isinstance(self.key, str):
+            for field in _fields(self.key):
+                if field not in parameters.names and not (parameters.takes_any_name and field.isidentifier()):
+                    raise InvalidJob(
+                        f"{where} names no parameter: {field!r}. {conf.suggest(field, parameters.names)}"
+                    )
+            for name in parameters.names:
+                if name.lower() == self.key.strip().lower():
+                    raise InvalidJob(
+                        f"{where} is the constant {self.key!r}. Write '{{{name}}}' to use the parameter."
+                    )
+        elif self.key is not None:
+            names = [*parameters.names, *((self._reads or ()) if parameters.takes_any_name else ())]
             try:
-                self._call_key(inspect.signature(self.key).bind, dict.fromkeys(parameters.names))
+                inspect.signature(self.key).bind(**self._wanted(dict.fromkeys(names)))
             except TypeError as error:
-                if not parameters.takes_any_name:
-                    raise InvalidJob(f"{where} must take the job's parameters, by name: {error}.") from None
+                raise InvalidJob(f"{where} must take the job's parameters, by name: {error}.") from None
 
-    def _call_key(self, function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    def _wanted(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """A key function may name only the parameters that it needs."""
-        assert callable(self.key)
-        wanted = inspect.signature(self.key).parameters
-        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted.values()):
-            return function(**arguments)
-        return function(**{name: value for name, value in arguments.items() if name in wanted})
+        reads = self._reads
+        return arguments if reads is None else {name: arguments[name] for name in reads if name in arguments}
+
+    def is_secret(self, sensitive: Sequence[str]) -> bool:
+        """Whether the key could show a sensitive argument. One made of all arguments is never shown."""
+        if self._reads is None:
+            return self.key is None or bool(sensitive)
+        return not set(sensitive).isdisjoint(self._reads)
 
     def value(self, given: dict[str, Any], parameters: Parameters) -> str:
-        if self.key is None and not self.merges:
-            return ""
         if self.key is None:
-            return codec.encode(_canonical(parameters.without_defaults(given)))
-        arguments = parameters.with_defaults(given)
+            return codec.encode(_canonical(parameters.without_defaults(given))) if self.merges else ""
+        arguments = self._wanted(parameters.with_defaults(given))
         if isinstance(self.key, str):
             return self.key.format_map({name: _plain(value) for name, value in arguments.items()})
-        value = self._call_key(self.key, arguments)
-        if isinstance(value, str | int):
+        value = self.key(**arguments)
+        # Such a value is the same key as it would be in a format string.
+        if isinstance(value, str | int | UUID):
             return str(_plain(value))
         return codec.encode(_canonical(value), f"The key of {type(self).__name__}")
 
@@ -127,7 +147,9 @@ class Unique(Rule):
     while_running: bool = False
 
     def numbers(self) -> dict[str, Any]:
-        return {"while_running": bool(self.while_running)}
+        if not isinstance(self.while_running, bool):
+            raise TypeError(f"while_running must be True or False, not {self.while_running!r}.")
+        return {"while_running": self.while_running}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -191,14 +213,33 @@ class Rate(Rule):
 
 @dataclasses.dataclass(frozen=True)
 class Ordered(Rule):
-    """One at a time, lowest committed id first."""
+    """One at a time, lowest committed id first. With `strict`, a dead job holds up those behind it."""
 
     kind = "ordered"
     key: Key = None
     group: str | None = None
+    strict: bool = False
 
     def numbers(self) -> dict[str, Any]:
-        return {"limit": 1}
+        return {"limit": 1, "strict": True} if self.strict else {"limit": 1}
+
+
+class _Bound(NamedTuple):
+    """A rule of one job. Its keys read `<kind>:<job or @group>:<value>`."""
+
+    rule: Rule
+    prefix: str
+    numbers: dict[str, Any]
+    secret: bool
+
+    def entry(self, value: str) -> dict[str, Any]:
+        """The rule as it is stored on a job whose key has this value."""
+        readable = not self.secret and len(value) <= LONGEST_KEY and value.isprintable()
+        # Another job of the group may hold the same value secret, and the key must be the same for both.
+        if not value or (readable and not self.rule.group and not value.startswith("~")):
+            return {**self.numbers, "key": self.prefix + value}
+        digest = hashlib.sha256(value.encode("utf-8", "surrogatepass")).hexdigest()[:32]
+        return {**self.numbers, "key": f"{self.prefix}~{digest}", **({"label": value} if readable else {})}
 
 
 class RuleSet:
@@ -214,46 +255,69 @@ class RuleSet:
                 f"{job}: {' and '.join(merging)} contradict each other. "
                 "Debounce keeps the latest arguments, and no other rule may decide which enqueue counts."
             )
-        seen: Counter[tuple[str, str]] = Counter()
-        declared = set()
-        self._rules = []
+        declared: defaultdict[str, list[Key]] = defaultdict(list)
+        self._rules: list[_Bound] = []
         for rule in rules:
             rule.check(job, parameters)
-            numbers = rule.numbers()
+            numbers = {"kind": rule.kind, **rule.numbers()}
             # Rates with different windows are different limits, such as 10 a second and 1,000 an hour.
-            kind = f"rate/{numbers['per']:g}s" if isinstance(rule, Rate) else rule.kind
-            if (kind, rule.group, rule.key) in declared:
+            kind = f"rate/{numbers['per']:.12g}s" if isinstance(rule, Rate) else rule.kind
+            scope = f"{kind}:@{rule.group}" if rule.group else f"{kind}:{job}"
+            if rule.key in declared[scope]:
                 raise InvalidJob(f"{job}: two {type(rule).__name__} rules on one key contradict each other.")
-            declared.add((kind, rule.group, rule.key))
-            scope = f"@{rule.group}" if rule.group else job
-            seen[kind, scope] += 1
-            # Within a job each rule counts by itself; within a group, equal keys are one key.
-            if not rule.group and not isinstance(rule, Ordered) and seen[kind, scope] > 1:
-                scope += f"#{seen[kind, scope]}"
-            secret = bool(sensitive) and (callable(rule.key) or not set(sensitive).isdisjoint(rule._fields()))
-            digest = (secret and not rule.group) or (rule.merges and rule.key is None)
-            self._rules.append((rule, f"{kind}:{scope}:", {"kind": rule.kind, **numbers}, digest))
+            declared[scope].append(rule.key)
+            # A job's rules count separately. But in a group, and in lines, equal keys are one key.
+            if len(declared[scope]) > 1 and not rule.group and not isinstance(rule, Ordered):
+                scope += f"#{len(declared[scope])}"
+            self._rules.append(_Bound(rule, f"{scope}:", numbers, rule.is_secret(sensitive)))
+
+        limits = self.group_limits()
+        for rule, prefix, numbers, _ in self._rules:
+            if rule.group and numbers["limit"] != limits[prefix]:
+                raise InvalidJob(f"{job}: two limits for the group {rule.group!r} contradict each other.")
 
     def group_limits(self) -> dict[str, int]:
-        return {prefix: numbers["limit"] for rule, prefix, numbers, _ in self._rules if rule.group}
+        return {bound.prefix: bound.numbers["limit"] for bound in self._rules if bound.rule.group}
 
     def apply(self, arguments: dict[str, Any]) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
         """Return what the claim is to check, and what the enqueue is to check."""
         claim: dict[str, dict[str, Any]] = {}
         merge = []
-        for rule, prefix, numbers, digest in self._rules:
+        for bound in self._rules:
+            rule = bound.rule
             try:
-                value = rule.value(arguments, self._parameters)
-            except (AttributeError, LookupError) as error:
-                raise InvalidJob(
-                    f"{self._job}: the key of {type(rule).__name__} failed: {error!r}."
-                ) from error
-            # A group's keys must read the same from every job, whichever of them has sensitive arguments.
-            if value and (digest or rule.group or len(value) > LONGEST_KEY or not value.isprintable()):
-                value = "~" + hashlib.sha256(value.encode("utf-8", "surrogatepass")).hexdigest()[:32]
-            entry = {**numbers, "key": prefix + value}
+                entry = bound.entry(rule.value(arguments, self._parameters))
+            except (AttributeError, LookupError, TypeError, ValueError) as error:
+                cause = type(error).__name__ if bound.secret else repr(error)
+                raise InvalidJob(f"{self._job}: the key of {type(rule).__name__} failed: {cause}.") from (
+                    None if bound.secret else error
+                )
             if rule.merges:
                 merge.append(entry)
-            if not rule.merges or isinstance(rule, Debounce):
+            if isinstance(rule, Unique) and rule.while_running:
+                # A dead job that is retried, or one enqueued through SQL, must not run beside its twin.
+                entry = {"kind": "concurrency", "limit": 1, "key": f"running/{entry['key']}"}
+            if "limit" in entry or isinstance(rule, Debounce):
                 claim[entry["key"]] = entry
         return list(claim.values()), merge
+
+
+def describe_wait(waiting_for: str, rules: Sequence[dict[str, Any]] | None) -> str:
+    """What holds a waiting job, in words, from its `waiting_for` and `rules` columns."""
+    kind, _, rest = waiting_for.partition(":")
+    if kind == "job":
+        return f"Job #{rest}"
+    entry = next((rule for rule in rules or () if rule.get("key") == waiting_for), None)
+    if entry is None:
+        return waiting_for
+    if kind == "running/unique":
+        name = "Unique(while_running=True)"
+    elif entry["kind"] == "rate":
+        name = f"Rate({entry['limit']}, per={entry['per']:g})"
+    else:
+        name = "Ordered" if entry["kind"] == "ordered" else f"Concurrency({entry['limit']})"
+    scope, _, value = rest.partition(":")
+    if "label" in entry:
+        scope, value = rest.rpartition(":")[0], entry["label"]
+    owner = f"the group {scope[1:]!r}" if scope.startswith("@") else re.sub(r"#\d+$", "", scope)
+    return f"{name} of {owner}" + (f" for the key {value!r}" if value else "")

@@ -67,9 +67,18 @@ class Dependency(models.Model):
     class Meta:
         db_table = "pgjobs_dependency"
         indexes = [
+            # `child_id + 0` leaves the planner no other index for their queries.
             models.Index(
-                fields=["child_id", "place"], name="pgjobs_dependency_open", condition=models.Q(outcome=None)
-            )
+                models.F("child_id") + 0,
+                "place",
+                name="pgjobs_dependency_open",
+                condition=models.Q(outcome=None),
+            ),
+            models.Index(
+                models.F("child_id") + 0,
+                name="pgjobs_dependency_failed",
+                condition=models.Q(outcome__in=["cancelled", "expired"]),
+            ),
         ]
 
     def __str__(self) -> str:

@@ -1,55 +1,11 @@
 -- `Unique`, `Debounce` and `Throttle`: the rules that can answer an enqueue with a job that exists.
 -- Their keys stay locked until the caller commits, so whoever comes next gets a job that is real.
-
--- Whether the job has yet to start. If so it cannot start before this transaction ends, because claims
--- skip a row that has this lock, and it will see what the transaction wrote.
-CREATE OR REPLACE FUNCTION pgjobs_hold_unstarted(job bigint) RETURNS boolean
-LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM FROM pgjobs_job WHERE id = job AND started_at IS NULL FOR KEY SHARE;
-    -- Read again: a claim may have committed while the lock was being taken.
-    RETURN FOUND AND (SELECT started_at IS NULL FROM pgjobs_job WHERE id = job);
-END $$;
-
--- Inserts one job, or returns the job that it merges into.
-CREATE OR REPLACE FUNCTION pgjobs_merge(run jsonb, OUT job bigint, OUT created boolean)
-LANGUAGE plpgsql AS $$
-DECLARE
-    moment bigint := pgjobs_micros(clock_timestamp());
-    rule record;
-    state jsonb;
-    quiet bigint;
-BEGIN
-    FOR rule IN SELECT * FROM pgjobs_merge_rules(run) LOOP
-        state := pgjobs_key_state(rule.key);
-        job := (state -> 'job')::bigint;
-        created := false;
-        CONTINUE WHEN job IS NULL;
-        IF rule.kind = 'throttle' THEN
-            CONTINUE WHEN (state -> 'until')::bigint <= moment;
-            PERFORM pgjobs_hold_unstarted(job);
-            RETURN;
-        ELSIF NOT pgjobs_hold_unstarted(job) THEN
-            CONTINUE WHEN NOT (rule.while_running IS TRUE AND EXISTS (SELECT FROM pgjobs_job WHERE id = job));
-        ELSIF rule.kind = 'debounce' THEN
-            quiet := least(moment + rule.micros, (state ->> 'deadline')::bigint);
-            PERFORM pgjobs_save_key(rule.key, state || jsonb_build_object(
-                'until', quiet, 'arguments', run -> 'arguments', 'merges', (state -> 'merges')::int + 1));
-            -- The claim goes by the key's state. The row follows for people to read, but not for ever:
-            -- each update leaves a version that later ones must step over.
-            IF (state -> 'merges')::int < 20 THEN
-                PERFORM pgjobs_catch_up(job, run ->> 'arguments', pgjobs_moment(quiet));
-            END IF;
-        END IF;
-        RETURN;
-    END LOOP;
-
-    job := (pgjobs_insert(json_build_array(run)))[1];
-    created := true;
-    PERFORM pgjobs_save_key(key, jsonb_strip_nulls(jsonb_build_object(
-        'kind', kind, 'job', job, 'until', moment + micros, 'deadline', moment + max_micros, 'merges', 0)))
-    FROM pgjobs_merge_rules(run);
-END $$;
+-- `twins.sql` has what happens when an enqueue cannot wait for that.
+--
+-- Besides `job` and `until`, the state of a `Debounce` key has:
+--   at, deadline   the latest enqueue, and the end of `max_wait`
+--   merges         how many enqueues have merged into the job
+--   arguments      the latest arguments, if the job's row does not have them
 
 CREATE OR REPLACE FUNCTION pgjobs_merge_rules(run jsonb)
 RETURNS TABLE (kind text, key text, while_running boolean, micros bigint, max_micros bigint)
@@ -62,25 +18,134 @@ $$;
 CREATE OR REPLACE FUNCTION pgjobs_insert_or_merge(runs jsonb) RETURNS bigint[]
 LANGUAGE plpgsql /* pinned plans */ AS $$
 DECLARE
-    name text;
+    names text[] := ARRAY(SELECT key FROM jsonb_array_elements(runs) run, pgjobs_merge_rules(run));
+BEGIN
+    IF NOT pgjobs_has_fixed_snapshot() THEN
+        RETURN pgjobs_merge_all(runs, pgjobs_wait_for_keys(names));
+    END IF;
+    BEGIN
+        RETURN pgjobs_merge_all(runs, pgjobs_wait_for_keys(names));
+    EXCEPTION WHEN serialization_failure THEN
+        -- A key has changed since the caller's snapshot, which will never show how.
+        RETURN pgjobs_merge_all(runs, (SELECT jsonb_object_agg(key_name, true) FROM unnest(names) key_name));
+    END;
+END $$;
+
+CREATE OR REPLACE FUNCTION pgjobs_has_fixed_snapshot() RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT current_setting('transaction_isolation') IN ('repeatable read', 'serializable')
+$$;
+
+-- The caller holds every key of the runs but those in the object `contested`.
+CREATE OR REPLACE FUNCTION pgjobs_merge_all(runs jsonb, contested jsonb) RETURNS bigint[]
+LANGUAGE plpgsql AS $$
+DECLARE
     run jsonb;
-    merged record;
+    moment bigint;
+    job bigint;
     ids bigint[] := '{}';
 BEGIN
-    FOR name IN
-        SELECT DISTINCT key COLLATE "C" FROM jsonb_array_elements(runs) given, pgjobs_merge_rules(given) ORDER BY 1
-    LOOP
-        PERFORM pgjobs_lock_key(name);
-    END LOOP;
     FOR run IN SELECT jsonb_array_elements(runs) LOOP
-        IF run ? 'merge' THEN
-            merged := pgjobs_merge(run);
-            ids := ids || CASE WHEN merged.created THEN merged.job ELSE -merged.job END;
-        ELSE
+        moment := pgjobs_micros(clock_timestamp());
+        IF NOT run ? 'merge' THEN
             ids := ids || pgjobs_insert(json_build_array(run));
+            CONTINUE;
+        ELSIF contested IS NOT NULL THEN
+            IF contested ?| ARRAY(SELECT key FROM pgjobs_merge_rules(run)) THEN
+                ids := ids || pgjobs_insert_twin(run, moment);
+                CONTINUE;
+            END IF;
         END IF;
+        job := -pgjobs_merge(run, moment, NULL);
+        IF job IS NULL THEN
+            job := (pgjobs_insert(json_build_array(run)))[1];
+            PERFORM pgjobs_occupy_keys(run, job, moment);
+        END IF;
+        ids := ids || job;
     END LOOP;
     RETURN ids;
+END $$;
+
+-- Makes `job` the one that later enqueues of the run's keys merge into.
+CREATE OR REPLACE FUNCTION pgjobs_occupy_keys(run jsonb, job bigint, moment bigint) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pgjobs_save_keys(array_agg(key), array_agg(jsonb_strip_nulls(jsonb_build_object(
+        'kind', kind, 'job', job, 'at', moment, 'until', moment + micros, 'deadline', moment + max_micros))))
+    FROM pgjobs_merge_rules(run);
+END $$;
+
+-- Whether the job's code has begun, not counting the claim `token`; NULL if it has ended.
+-- A job that is not running now cannot start before this transaction ends, because claims skip a row that
+-- has this lock, and so it will see what the transaction wrote.
+CREATE OR REPLACE FUNCTION pgjobs_hold(job bigint, token bigint, even_if_begun boolean, OUT begun boolean)
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM pgjobs_job WHERE id = job AND claim IS NULL AND (even_if_begun OR started_at IS NULL) FOR KEY SHARE;
+    IF NOT FOUND AND even_if_begun AND pgjobs_has_fixed_snapshot() THEN
+        IF EXISTS (SELECT FROM pgjobs_job WHERE id = job) THEN
+            RAISE serialization_failure USING MESSAGE = 'The job may have ended since this snapshot.';
+        END IF;
+    END IF;
+    -- Read again: a claim may have committed while the lock was being taken, or been handed back since.
+    SELECT CASE WHEN claim = token THEN false ELSE started_at IS NOT NULL OR NOT FOUND END INTO begun
+    FROM pgjobs_job WHERE id = job;
+END $$;
+
+-- Merges an enqueue that was made at `moment` into the job that holds one of its keys, and returns that job.
+CREATE OR REPLACE FUNCTION pgjobs_merge(run jsonb, moment bigint, token bigint) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    rule record;
+    job bigint;
+    begun boolean;
+BEGIN
+    FOR rule IN SELECT * FROM pgjobs_merge_rules(run) given, pgjobs_newest_state(given.key) LOOP
+        job := (rule.state -> 'job')::bigint;
+        CONTINUE WHEN job IS NULL OR (rule.kind = 'throttle' AND (rule.state -> 'until')::bigint <= moment);
+        begun := pgjobs_hold(job, token, rule.while_running IS TRUE);
+        CONTINUE WHEN (rule.kind = 'throttle' OR NOT begun OR (begun AND rule.while_running)) IS NOT TRUE;
+        -- A twin may be older than the arguments that the job has by now.
+        IF rule.kind = 'debounce' AND (token IS NULL OR (rule.state -> 'at')::bigint <= moment) THEN
+            PERFORM pgjobs_save_key(rule.key, pgjobs_debounce(rule.state, run, moment, rule.micros));
+        ELSIF jsonb_array_length(run -> 'merge') > 1 THEN
+            -- A caller with a fixed snapshot notices a change only to a state that exists.
+            PERFORM pgjobs_save_key(key, '{}') FROM pgjobs_merge_rules(run)
+            WHERE NOT EXISTS (SELECT FROM pgjobs_newest_state(key));
+        END IF;
+        RETURN job;
+    END LOOP;
+    RETURN NULL;
+END $$;
+
+-- Gives the job of a `Debounce` key the run's arguments and a new quiet period. Returns the key's new state.
+CREATE OR REPLACE FUNCTION pgjobs_debounce(state jsonb, run jsonb, moment bigint, wait bigint) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+    job bigint := (state -> 'job')::bigint;
+    merges bigint := coalesce((state -> 'merges')::bigint, 0) + 1;
+    quiet bigint := least(moment + wait, (state -> 'deadline')::bigint);
+    keyed constant jsonpath := '$[*] ? (exists(@.key))';
+    old_rules jsonb;
+BEGIN
+    state := (state - 'arguments') || jsonb_build_object('at', moment, 'until', quiet, 'merges', merges);
+    -- The job's other keys follow its arguments.
+    SELECT jsonb_path_query_array(rules, keyed) INTO old_rules FROM pgjobs_job WHERE id = job;
+    IF old_rules <> jsonb_path_query_array(run -> 'rules', keyed) THEN
+        PERFORM pgjobs_leave_rules(jsonb_build_array(jsonb_build_object('id', job, 'rules', old_rules)), 'pending');
+        UPDATE pgjobs_job SET waiting_for = NULL,
+            rules = jsonb_path_query_array(run -> 'rules', keyed)
+                || jsonb_path_query_array(rules, '$[*] ? (!exists(@.key))')
+        WHERE id = job;
+        PERFORM pgjobs_take_tickets(ARRAY[job]);
+    END IF;
+    -- Under an old snapshot each update of the row leaves a version that later ones must step over, so in
+    -- the end the row is left for its claim to update. Secrets stay in the row, which knows to drop them.
+    IF merges > 100 AND run #> '{options, sensitive}' IS NULL THEN
+        RETURN state || jsonb_build_object('arguments', run -> 'arguments');
+    END IF;
+    PERFORM pgjobs_catch_up(job, run ->> 'arguments', pgjobs_moment(quiet));
+    RETURN state;
 END $$;
 
 -- Gives a debounced job its latest arguments, and moves it and its expiry to `due` if that is later.
@@ -102,7 +167,7 @@ BEGIN
     IF (state -> 'job')::bigint = job AND state ? 'arguments' THEN
         PERFORM pgjobs_catch_up(job, state ->> 'arguments', quiet);
         IF quiet > statement_timestamp() THEN
-            RETURN jsonb_build_object('run_at', quiet);
+            RETURN '{}';
         END IF;
     END IF;
     RETURN NULL;

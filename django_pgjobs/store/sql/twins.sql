@@ -1,0 +1,97 @@
+-- An enqueue that cannot have its key. Two transactions may take the same keys in opposite orders, and one
+-- with a fixed snapshot cannot see what became of a key. Neither gets an error: the job is inserted as a
+-- twin, and its claim does the merging. A twin that merges never runs: it follows the other job, and ends
+-- with that job's result.
+
+-- Takes all of the keys or none, waiting no longer than `patience` for each. The SET clause restores the
+-- caller's own timeout.
+CREATE OR REPLACE FUNCTION pgjobs_try_keys(names text[], patience text) RETURNS boolean
+LANGUAGE plpgsql SET lock_timeout = 0 AS $$
+BEGIN
+    PERFORM set_config('lock_timeout', patience, true);
+    PERFORM pgjobs_lock_keys(names);
+    RETURN true;
+EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
+    RETURN false;
+END $$;
+
+-- Locks the keys of an enqueue. Returns NULL, or an object of those that it gave up on.
+-- It gives up when someone waits for the caller, since the holder may be among them. It looks well within
+-- the second that PostgreSQL allows a deadlock, which could otherwise fail either party's own statement.
+CREATE OR REPLACE FUNCTION pgjobs_wait_for_keys(names text[]) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+    began timestamptz := clock_timestamp();
+    -- Whoever waited for this transaction before is still waiting.
+    gave_way boolean := current_setting('pgjobs.gave_way', true) = 'yes';
+BEGIN
+    -- The commonest case needs no subtransaction.
+    IF cardinality(names) = 1 THEN
+        PERFORM FROM pgjobs_rule_key WHERE key = names[1] FOR UPDATE SKIP LOCKED;
+        IF FOUND THEN
+            RETURN NULL;
+        END IF;
+    END IF;
+    LOOP
+        IF pgjobs_try_keys(names, CASE WHEN gave_way THEN '1ms' ELSE '200ms' END) THEN
+            RETURN NULL;
+        END IF;
+        gave_way := false;
+        EXIT WHEN clock_timestamp() - began > nullif(current_setting('lock_timeout'), '0')::interval
+            OR EXISTS (SELECT FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid)));
+    END LOOP;
+    PERFORM set_config('pgjobs.gave_way', 'yes', true);
+    RETURN (SELECT jsonb_object_agg(key_name, true) FROM unnest(names) key_name WHERE NOT pgjobs_try_keys(ARRAY[key_name], '1ms'));
+END $$;
+
+CREATE OR REPLACE FUNCTION pgjobs_insert_twin(run jsonb, moment bigint) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    twin jsonb := jsonb_build_object('kind', 'twin', 'merge', run -> 'merge', 'at', moment);
+BEGIN
+    RETURN (pgjobs_insert(json_build_array(jsonb_set(run, '{rules}', coalesce(run -> 'rules', '[]') || twin))))[1];
+END $$;
+
+-- For the claim, which waits for no lock: NULL if the twin now holds its keys, or else a refusal.
+CREATE OR REPLACE FUNCTION pgjobs_settle_twin(twin bigint, token bigint) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+    run jsonb;
+    moment bigint;
+    holders bigint[];
+    other bigint;
+BEGIN
+    SELECT jsonb_path_query_first(rules, '$[*] ? (@.kind == "twin")') || jsonb_build_object(
+        'arguments', kwargs::text, 'options', options, 'rules', jsonb_path_query_array(rules, '$[*] ? (@.kind != "twin")'))
+    INTO run FROM pgjobs_job WHERE id = twin;
+    moment := (run -> 'at')::bigint;
+
+    IF pgjobs_try_keys(ARRAY(SELECT key FROM pgjobs_merge_rules(run)), '1ms') THEN
+        holders := ARRAY(SELECT id FROM pgjobs_job WHERE id = ANY (ARRAY(
+            SELECT (pgjobs_key_state(key) -> 'job')::bigint FROM pgjobs_merge_rules(run))));
+        PERFORM FROM pgjobs_job WHERE id = ANY (holders) FOR NO KEY UPDATE SKIP LOCKED;
+        GET DIAGNOSTICS other = ROW_COUNT;
+    END IF;
+    IF (other = cardinality(holders)) IS NOT TRUE THEN
+        RETURN jsonb_build_object('run_at', clock_timestamp() + interval '10 ms'
+            + least((clock_timestamp() - pgjobs_moment(moment)) / 100, interval '1 second'));
+    END IF;
+
+    other := NULL;
+    -- A later job that has parents may be waiting for the twin, which then must not wait for it.
+    IF NOT EXISTS (SELECT FROM pgjobs_job WHERE id = ANY (holders) AND id > twin AND rules @> '[{"kind": "parents"}]')
+    THEN
+        other := pgjobs_merge(run, moment, token);
+    END IF;
+    IF other IS NULL THEN
+        PERFORM pgjobs_occupy_keys(run, twin, moment);
+        UPDATE pgjobs_job SET rules = nullif(run -> 'rules', '[]') WHERE id = twin;
+        RETURN NULL;
+    END IF;
+    PERFORM pgjobs_leave_rules(jsonb_build_array(run || jsonb_build_object('id', twin)), 'pending');
+    UPDATE pgjobs_job SET expires_at = NULL, rules = jsonb_build_array(jsonb_build_object(
+        'kind', 'parents', 'ids', ARRAY[other], 'traceless', true, 'follows', true))
+    WHERE id = twin;
+    PERFORM pgjobs_link_parents(ARRAY[twin]);
+    RETURN '{}';
+END $$;
