@@ -103,7 +103,8 @@ def test_random_histories_with_changing_shards(transactional_db, record, seed):
 def test_publishing_and_consuming_only_insert(db, record):
     record("a", batch_size=3, shards=2)
     counts = """
-        SELECT sum(n_tup_ins), sum(n_tup_upd + n_tup_del) FROM pg_stat_xact_user_tables WHERE relname ~ '^pgjobs'
+        SELECT sum(n_tup_ins), sum(n_tup_upd + n_tup_del)
+        FROM pg_stat_xact_user_tables WHERE relname ~ '^pgjobs'
     """
     [(inserts, changes)] = sql(counts)
     Topic("t").publish_many(range(20))

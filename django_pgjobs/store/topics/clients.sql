@@ -44,8 +44,8 @@ BEGIN
             THEN 'types must name at least one type, or be NULL for all'
         WHEN (start IN ('latest', 'earliest')) IS NOT TRUE THEN 'start must be ''latest'' or ''earliest'''
         WHEN (shards BETWEEN 1 AND 256) IS NOT TRUE THEN 'shards must be from 1 to 256'
-        WHEN EXISTS (SELECT FROM pgjobs_readers()
-                     WHERE (sub).topic = of_topic AND (sub).name = btrim(subscription) AND (sub).kind <> 'sql')
+        WHEN EXISTS (SELECT FROM pgjobs_subscription_names() known
+                     WHERE known.topic = of_topic AND name = btrim(subscription) AND kind <> 'sql')
             THEN format('the subscription %L is declared in Python; choose another name', subscription)
     END);
     PERFORM pgjobs_register(

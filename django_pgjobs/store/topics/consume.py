@@ -88,11 +88,7 @@ def ready(cursor: Cursor, subscriptions: Iterable[int]) -> list[Ready]:
 
 def shards_with_news(cursor: Cursor, subscriptions: Iterable[int]) -> list[tuple[int, int]]:
     """The shards that have unread events, counting those of the caller's own transaction."""
-    sql = """
-        SELECT sub.id, pos.shard FROM pgjobs_subscription sub, pgjobs_positions(sub) pos
-        WHERE sub.id = ANY (%s::int[]) AND EXISTS (SELECT FROM pgjobs_unread(sub, pos)) ORDER BY 1, 2
-    """
-    return rows(cursor, sql, as_array(subscriptions))
+    return rows(cursor, "SELECT * FROM pgjobs_shards_with_news(%s::int[])", as_array(subscriptions))
 
 
 def claim(

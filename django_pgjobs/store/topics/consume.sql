@@ -144,6 +144,14 @@ BEGIN
     END IF;
 END $$;
 
+-- The shards that have unread events, counting those of the caller's own transaction.
+CREATE OR REPLACE FUNCTION pgjobs_shards_with_news(subscriptions int[]) RETURNS TABLE (subscription int, shard int)
+LANGUAGE plpgsql STABLE /* pinned plans */ AS $$
+BEGIN
+    RETURN QUERY SELECT sub.id, pos.shard::int FROM pgjobs_subscription sub, pgjobs_positions(sub) pos
+    WHERE sub.id = ANY (subscriptions) AND EXISTS (SELECT FROM pgjobs_unread(sub, pos)) ORDER BY 1, 2;
+END $$;
+
 -- Reads the next of the events that the caller's own transaction has published, and marks them as read.
 CREATE OR REPLACE FUNCTION pgjobs_take_own_batch(subscription int, shard int, most int)
 RETURNS TABLE (reach bigint, ids text, types text, keys text, times text, payloads text)

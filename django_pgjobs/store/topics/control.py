@@ -12,7 +12,7 @@ def lag(cursor: Cursor, most: int, only: int | None = None) -> list[Any]:
 
 def names(cursor: Cursor) -> dict[tuple[str, str], int | None]:
     """The id of each subscription, by topic and name. None if only publishers have seen it."""
-    sql = "SELECT DISTINCT (sub).topic, (sub).name, (sub).id FROM pgjobs_readers()"
+    sql = "SELECT topic, name, id FROM pgjobs_subscription_names()"
     return {(topic, name): id for topic, name, id in rows(cursor, sql)}
 
 

@@ -20,6 +20,11 @@ LANGUAGE sql STABLE AS $$
     FROM pgjobs_unmade()
 $$;
 
+CREATE OR REPLACE FUNCTION pgjobs_subscription_names() RETURNS TABLE (topic text, name text, id int, kind text)
+LANGUAGE sql STABLE AS $$
+    SELECT topic, name, id, kind FROM pgjobs_subscription UNION ALL SELECT topic, name, NULL, '' FROM pgjobs_unmade()
+$$;
+
 -- Makes a subscription, or brings its options up to date. Returns its id.
 CREATE OR REPLACE FUNCTION pgjobs_register(
     to_topic text, its_name text, its_kind text, its_queue text, its_types jsonb, its_shards int, earliest boolean)
@@ -98,7 +103,7 @@ END $$;
 -- Moves each shard back to its first event that is unread or was published at `moment` or later.
 -- A batch that is being handled loses its claim.
 CREATE OR REPLACE FUNCTION pgjobs_rewind(subscription int, moment timestamptz) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql /* pinned plans */ AS $$
 DECLARE
     sub pgjobs_subscription := pgjobs_lock_subscription(subscription);
     until pg_snapshot := pgjobs_snapshot();
