@@ -26,7 +26,10 @@ if TYPE_CHECKING:
     from django_pgjobs.jobs.rules import Rate as Rate
     from django_pgjobs.jobs.rules import Throttle as Throttle
     from django_pgjobs.jobs.rules import Unique as Unique
+    from django_pgjobs.operations.stats import stats as stats
     from django_pgjobs.signals import *  # noqa: F403
+    from django_pgjobs.topics import Event as Event
+    from django_pgjobs.topics import Topic as Topic
 
 _HOMES = {
     "codec": "register_type",

@@ -4,34 +4,32 @@ import math
 import os
 import time
 
-import psutil
 import psycopg
 from django.db import Error as DjangoDatabaseError
 
 from django_pgjobs import conf
 from django_pgjobs.jobs.attempt import Attempt
 from django_pgjobs.store import workers
-from django_pgjobs.store.claims import Batch, Claimer
+from django_pgjobs.store.claims import Claimer
 from django_pgjobs.store.records import Cursor
 from django_pgjobs.worker import processes
 from django_pgjobs.worker.board import Board, Phase
 from django_pgjobs.worker.config import Config
-from django_pgjobs.worker.isolation import Isolated
+from django_pgjobs.worker.launcher import Launcher, attempts_of
 from django_pgjobs.worker.link import Alarm, Link
 from django_pgjobs.worker.loop import Loop
 from django_pgjobs.worker.pacing import Pacing
-from django_pgjobs.worker.prefetch import Prefetch
 from django_pgjobs.worker.recorder import Recorder
-from django_pgjobs.worker.seat import Work
+from django_pgjobs.worker.recycling import Recycling
+from django_pgjobs.worker.subscriptions import Subscriptions
 from django_pgjobs.worker.threads import Threads
 from django_pgjobs.worker.watch import Watch
 
 # How often to look up while jobs wait for a thread, and while jobs are only running.
 BUSY_TICK = 0.02
 RUNNING_TICK = 0.1
+# While jobs wait for a thread there is no hurry to record the others, and larger batches cost less.
 FLUSH_SECONDS = 0.05
-# The shortest time that a job with a rate is given to start. It lengthens the rate's window.
-SHORTEST_START = 0.03
 
 
 class Dispatcher:
@@ -47,14 +45,13 @@ class Dispatcher:
         self.threads = Threads(config.database, config.threads, board, self.alarm, report)
         async_seats = range(config.threads, config.threads + conf.settings().ASYNC_JOBS)
         self._loop = Loop(config.database, async_seats, board, self.alarm, report)
+        self._launcher = Launcher(config, self.threads, self._loop)
         self._watch = Watch(self.threads, self._loop)
-        self._prefetch = Prefetch(config.threads)
+        self._subscriptions = Subscriptions(config, worker)
+        self._recycling = Recycling(config)
         self._pacing = Pacing()
-        self._jobs_left = config.max_jobs or math.inf
-        self._start_within = self._promised = SHORTEST_START
         self._leaving: Phase | None = None
-        self._measure_memory_at = self._flushed_at = 0.0
-        self._has_worked = False
+        self._flushed_at = 0.0
         # Until when a claim whose reply was lost may still commit, and when to look for one next.
         self._in_doubt_until = self._check_claims_at = 0.0
 
@@ -66,24 +63,21 @@ class Dispatcher:
             now = time.monotonic()
             self._stop_if_cut_off(now)
             self._collect(now)
-            wake_at = min(self._watch.enforce_timeouts(now), now + self._tick())
-            socket = None
+            wake_at, socket = self._watch.enforce_timeouts(now), None
             if now >= retry_at:
                 try:
                     if self._leaving is not None and self._has_recorded_everything():
                         break
                     wake_at = min(wake_at, self._use_database(self._link.cursor(), now))
-                    socket = (
-                        self._link.listening_socket() if self._room() and self._pacing.is_listening else None
-                    )
+                    socket = self._link.listening_socket() if self._is_listening() else None
                     self._link.succeeded()
                 except (psycopg.Error, DjangoDatabaseError) as error:
                     retry_at = time.monotonic() + self._link.failed(error)
                     self._claimer.forget()
                     self._in_doubt_until = retry_at + conf.settings().HEARTBEAT_TIMEOUT
-            self.alarm.wait(
-                (min(wake_at, retry_at) if retry_at > now else wake_at) - time.monotonic(), socket
-            )
+            if retry_at > now:
+                wake_at = min(wake_at, retry_at)
+            self.alarm.wait(min(wake_at - time.monotonic(), self._tick()), socket)
         self._link.close()
         self._board.phase = self._leaving
 
@@ -97,33 +91,32 @@ class Dispatcher:
     def _tick(self) -> float:
         if self.threads.waiting or self._recorder.has_locked_rows:
             return BUSY_TICK
-        return RUNNING_TICK if self._recorder.unfinished else 1
+        return RUNNING_TICK if self.threads.in_hand or self._recorder.unfinished else 1
 
     def _collect(self, now: float) -> None:
         works = self.threads.collect()
-        attempts = [work.attempt if type(work) is Isolated else work for work in works] + self._loop.collect()
-        self._prefetch.finished(len(attempts), now)
-        self._has_worked |= bool(attempts)
-        if self._leaving is None and self._should_leave(now):
-            self._leaving = Phase.RECYCLED
-        stuck = self.threads.in_hand > self.threads.count and self._prefetch.is_stuck(
-            self.threads.waiting, now
-        )
-        if stuck or self._leaving is not None:
-            self._prefetch.reset()
-            for work in self.threads.withdraw():
-                attempts.append(attempt := work.attempt if type(work) is Isolated else work)
-                attempt.hand_back()
-                self._jobs_left += 1
+        attempts = attempts_of(self._subscriptions.take_back(works, now)) + self._loop.collect()
+        self._launcher.prefetch.finished(len(attempts), now)
         self._recorder.add(attempts)
+        self._recycling.has_worked |= bool(works or attempts)
+        if self._leaving is None and (
+            self._board.stopping
+            or (self._recycling.jobs_left <= 0 and not self.threads.waiting)
+            or self._recycling.is_too_large(now)
+        ):
+            self._leaving = Phase.RECYCLED
+        if self._leaving is not None or self._launcher.is_stuck(now):
+            self._hand_back(attempts_of(self._subscriptions.take_back(self.threads.withdraw(), now)))
 
-    def _should_leave(self, now: float) -> bool:
-        if self._board.stopping or (self._jobs_left <= 0 and not self.threads.waiting):
-            return True
-        if self._config.max_memory is None or not self._has_worked or now < self._measure_memory_at:
-            return False
-        self._measure_memory_at = now + 0.01
-        return psutil.Process().memory_info().rss > self._config.max_memory * 2**20
+    def _hand_back(self, attempts: list[Attempt]) -> None:
+        if attempts:
+            for attempt in attempts:
+                attempt.hand_back()
+            self._recorder.add(attempts)
+            self._recycling.jobs_left += len(attempts)
+            self._launcher.prefetch.reset()
+            self._flushed_at = 0
+            self.alarm.ring()
 
     def _has_recorded_everything(self) -> bool:
         if self.threads.in_hand or self._loop.running:
@@ -134,7 +127,6 @@ class Dispatcher:
 
     def _use_database(self, cursor: Cursor, now: float) -> float:
         """Returns when it next has something to do."""
-        # While jobs wait for a thread there is no hurry, and larger batches cost less.
         if self._room() or not self.threads.waiting or now > self._flushed_at + FLUSH_SECONDS:
             self._flushed_at = now
             if self._recorder.flush(cursor):
@@ -142,90 +134,55 @@ class Dispatcher:
         self._watch.pass_on_cancels(cursor, now)
         if self._check_claims_at <= now < self._in_doubt_until:
             self._check_claims_at = now + 2
-            workers.release(
-                cursor, set(workers.claims_of(cursor, *self._owner)) - self._recorder.unfinished.keys()
-            )
+            owned = set(workers.claims_of(cursor, *self._owner))
+            workers.release(cursor, owned - self._recorder.unfinished.keys())
         if self._link.take_notifications():
             self._pacing.notified(now)
+            self._subscriptions.notified(now)
+        if room := self._room():
+            self.threads.submit(
+                self._subscriptions.turns(cursor, room, now, polls_only=not self._link.is_direct)
+            )
         if not (room := self._room()):
             return math.inf
         if now >= self._pacing.look_at:
             self._claim(cursor, room)
-        return now if self._link.notified and self._pacing.is_listening else self._pacing.look_at
+        if self._link.notified and self._is_listening():
+            return now
+        return min(self._pacing.look_at, self._subscriptions.look_at)
+
+    def _is_listening(self) -> bool:
+        return self._room() > 0 and (self._pacing.is_listening or self._subscriptions.is_listening)
 
     def _room(self) -> int:
         if self._leaving is not None or self._watch.is_doomed:
             return 0
-        depth = self._prefetch.depth
-        if self.threads.waiting > depth // 3:
-            return 0
-        room = self.threads.count + depth - self.threads.in_hand
-        return int(max(0, min(room, self._loop.capacity - len(self._loop.running), self._jobs_left, 2**31)))
+        return min(self._launcher.room(), self._recycling.jobs_left)
 
     def _claim(self, cursor: Cursor, room: int) -> None:
-        # Asked first, since a job that is running could still enqueue another.
-        quiet = (
-            self._config.burst
-            and self._claimer.exhausted
-            and self._recorder.is_settled
-            and not workers.anything_running(cursor, self._config.queues, self._config.exclude_queues)
-        )
+        # Asked first, since whatever is running could still enqueue a job.
+        may_end = self._config.burst and self._is_quiet(cursor)
         self._claimer.look(cursor)
-        found, self._promised = False, self._start_within
-        for batch in self._claimer.claim(cursor, room, self._promised):
-            self._start(batch)
+        found, promised = False, self._launcher.start_within
+        for batch in self._claimer.claim(cursor, room, promised):
             found = True
+            self._recorder.claimed(batch)
+            self._recycling.jobs_left -= len(batch.jobs)
+            self._hand_back(self._launcher.launch(batch, self._board.lease, promised))
         now = time.monotonic()
         if not self._claimer.exhausted:
             self._pacing.expect_work(now)
             return
         due = self._claimer.next_due()
         self._pacing.came_short(now, found, due, polls_only=self._config.burst or not self._link.is_direct)
-        if quiet and not found and self._pacing.may_end_burst(now, due, self._claimer.met_locks):
+        if may_end and not found and self._pacing.may_end_burst(now, due, self._claimer.met_locks):
             self._leaving = Phase.DRAINED
             self.alarm.ring()
 
-    def _start(self, batch: Batch) -> None:
-        self._recorder.claimed(batch)
-        self._jobs_left -= len(batch.jobs)
-        lease = self._board.lease
-        for_threads: list[Work] = []
-        for_loop = []
-        for claimed in batch.jobs:
-            attempt = Attempt(claimed, batch)
-            attempt.start_by = lease
-            if claimed.details is not None or claimed.arguments is None:
-                work = self._treat_specially(attempt)
-                if work is not attempt:
-                    for_threads += [work] if work is not None else []
-                    continue
-            if attempt.job is not None and attempt.job.is_async:
-                for_loop.append(attempt)
-            else:
-                for_threads.append(attempt)
-        if not self.threads.waiting:
-            self._prefetch.line_started(time.monotonic())
-        self.threads.submit(for_threads)
-        self._loop.submit(for_loop)
-
-    def _treat_specially(self, attempt: Attempt) -> Work | None:
-        claimed, options = attempt.claimed, attempt.options
-        if claimed.arguments is None:
-            # Its arguments did not fit in memory with the others.
-            self._prefetch.reset()
-            self._jobs_left += 1
-            attempt.hand_back()
-            self._recorder.add([attempt])
-            self.alarm.ring()
-            return None
-        if claimed.details is not None and claimed.details.has_rate:
-            attempt.start_by = attempt.batch.asked_at + self._promised * 0.7
-            # On a slow network, the next claim promises less.
-            took = time.monotonic() - attempt.batch.asked_at
-            self._start_within = max(SHORTEST_START, self._start_within * 0.99, took * 2)
-            self._prefetch.reset()
-        if options.lost:
-            self._prefetch.reset()
-        if options.lost >= workers.LOSSES_BEFORE_ISOLATION and options.verdict is None:
-            return Isolated(attempt, self._config)
-        return attempt
+    def _is_quiet(self, cursor: Cursor) -> bool:
+        return (
+            self._claimer.exhausted
+            and self._recorder.is_settled
+            and not workers.anything_running(cursor, self._config.queues, self._config.exclude_queues)
+            and not self._subscriptions.anything_unread(cursor)
+        )

@@ -1,0 +1,80 @@
+"""Sending each claimed job to where it runs, and gathering the attempts that come back."""
+
+import time
+from collections.abc import Iterable
+from typing import cast
+
+from django_pgjobs.jobs.attempt import Attempt
+from django_pgjobs.store.claims import Batch
+from django_pgjobs.store.workers import LOSSES_BEFORE_ISOLATION
+from django_pgjobs.worker.config import Config
+from django_pgjobs.worker.isolation import Isolated
+from django_pgjobs.worker.loop import Loop
+from django_pgjobs.worker.prefetch import Prefetch
+from django_pgjobs.worker.seat import Work
+from django_pgjobs.worker.threads import Threads
+
+# The shortest time that a job with a rate is given to start. It lengthens the rate's window.
+SHORTEST_START = 0.03
+
+
+class Launcher:
+    def __init__(self, config: Config, threads: Threads, loop: Loop) -> None:
+        self._config = config
+        self._threads = threads
+        self._loop = loop
+        self.prefetch = Prefetch(config.threads)
+        # How soon after a claim this process promises to start a job that has a rate.
+        self.start_within = SHORTEST_START
+
+    def room(self) -> int:
+        """How many jobs to claim now. None while the line is long, so that batches stay large."""
+        threads, depth = self._threads, self.prefetch.depth
+        if threads.waiting > depth // 3:
+            return 0
+        return max(
+            0, min(threads.count + depth - threads.in_hand, self._loop.capacity - len(self._loop.running))
+        )
+
+    def is_stuck(self, now: float) -> bool:
+        threads = self._threads
+        return threads.in_hand > threads.count and self.prefetch.is_stuck(threads.waiting, now)
+
+    def launch(self, batch: Batch, lease: float, promised: float) -> list[Attempt]:
+        """Returns the attempts that must go back, because their arguments did not fit in memory."""
+        for_threads: list[Work] = []
+        for_loop, left_out = [], []
+        for claimed in batch.jobs:
+            attempt = Attempt(claimed, batch)
+            attempt.start_by = lease
+            if claimed.arguments is None:
+                left_out.append(attempt)
+            elif claimed.details is not None and self._needs_isolation(attempt, promised):
+                for_threads.append(Isolated(attempt, self._config))
+            elif attempt.job is not None and attempt.job.is_async:
+                for_loop.append(attempt)
+            else:
+                for_threads.append(attempt)
+        if not self._threads.waiting:
+            self.prefetch.line_started(time.monotonic())
+        self._threads.submit(for_threads)
+        self._loop.submit(for_loop)
+        return left_out
+
+    def _needs_isolation(self, attempt: Attempt, promised: float) -> bool:
+        """Also stops prefetching for jobs that should start as soon as they are claimed."""
+        options, asked_at = attempt.options, attempt.batch.asked_at
+        if options.lost:
+            self.prefetch.reset()
+        if attempt.claimed.details is not None and attempt.claimed.details.has_rate:
+            self.prefetch.reset()
+            attempt.start_by = asked_at + promised * 0.7
+            # On a slow network, the next claim promises less.
+            self.start_within = max(
+                SHORTEST_START, self.start_within * 0.99, (time.monotonic() - asked_at) * 2
+            )
+        return options.lost >= LOSSES_BEFORE_ISOLATION and options.verdict is None
+
+
+def attempts_of(works: Iterable[Work]) -> list[Attempt]:
+    return cast("list[Attempt]", [work.attempt if type(work) is Isolated else work for work in works])
