@@ -3,7 +3,7 @@ from typing import Any
 from django.apps import AppConfig
 from django.core import checks
 from django.db import connections, router
-from django.db.models.signals import post_migrate
+from django.db.models.signals import post_migrate, pre_migrate
 
 
 class PgJobsConfig(AppConfig):
@@ -15,7 +15,15 @@ class PgJobsConfig(AppConfig):
         from django_pgjobs.checks import check_configuration
 
         checks.register(check_configuration)
+        pre_migrate.connect(_refuse_other_databases, sender=self)
         post_migrate.connect(_install_without_migrations, sender=self)
+
+
+def _refuse_other_databases(**kwargs: Any) -> None:
+    """Test runners migrate before they run the checks."""
+    from django_pgjobs.store.databases import connection_for
+
+    connection_for(None)
 
 
 def _install_without_migrations(app_config: AppConfig, using: str, **kwargs: Any) -> None:

@@ -15,6 +15,7 @@ from typing import (
     Concatenate,
     Generic,
     Literal,
+    Never,
     ParamSpec,
     Protocol,
     Self,
@@ -129,6 +130,14 @@ class JobFunction(Generic[P, R, T]):
             if merge and merge[0]["kind"] == "debounce" and run.run_at is None:
                 run.delay = max(run.delay or 0, merge[0]["micros"] / 1e6)
         return Prepared(run, encoded, self.overrides)
+
+    @property
+    def delay(self) -> Never:
+        raise AttributeError(
+            "A job has no delay() or apply_async(): use .enqueue(...) or .using(...).enqueue(...)."
+        )
+
+    apply_async = delay
 
     def invoke(self, arguments: dict[str, Any], context: Context | None) -> Any:
         """Call the function with stored arguments."""

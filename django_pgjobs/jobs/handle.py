@@ -15,7 +15,7 @@ from django_pgjobs.durations import Duration, seconds
 from django_pgjobs.exceptions import JobFailed, JobNotFound, WouldWaitForever
 from django_pgjobs.jobs import control, registry
 from django_pgjobs.store import lookup
-from django_pgjobs.store.databases import connection_for
+from django_pgjobs.store.databases import connection_for, migration_advice
 from django_pgjobs.store.lookup import JobState
 from django_pgjobs.store.records import Error
 
@@ -158,7 +158,7 @@ class Handle(Generic[T_co]):
 
 
 def _read_state(job_id: int, database: str) -> JobState:
-    with connection_for(database).cursor() as cursor:
+    with migration_advice(), connection_for(database).cursor() as cursor:
         state = lookup.job_state(cursor, job_id) if abs(job_id) < 2**63 else None
     if state is None:
         raise JobNotFound(

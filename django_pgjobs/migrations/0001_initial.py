@@ -7,10 +7,10 @@ from django.db import migrations, models
 
 import django_pgjobs.models.fields
 import django_pgjobs.models.topics
-from django_pgjobs.store.schema import CreateRing, InstallFunctions
+from django_pgjobs.store.schema import CreateRing, InstallFunctions, PostgresMigration
 
 
-class Migration(migrations.Migration):
+class Migration(PostgresMigration):
     initial = True
 
     dependencies = []
@@ -25,6 +25,7 @@ class Migration(migrations.Migration):
             ],
             options={
                 "db_table": "pgjobs_epoch",
+                "default_permissions": (),
             },
         ),
         migrations.CreateModel(
@@ -66,6 +67,7 @@ class Migration(migrations.Migration):
             ],
             options={
                 "db_table": "pgjobs_position",
+                "default_permissions": (),
             },
         ),
         migrations.CreateModel(
@@ -335,6 +337,7 @@ class Migration(migrations.Migration):
             ],
             options={
                 "db_table": "pgjobs_declaration",
+                "default_permissions": (),
                 "indexes": [models.Index(fields=["topic", "digest"], name="pgjobs_declaration_digest")],
             },
         ),
@@ -508,6 +511,7 @@ class Migration(migrations.Migration):
             options={
                 "verbose_name": "event",
                 "db_table": "pgjobs_event",
+                "default_permissions": ("view",),
                 "indexes": [
                     models.Index(
                         condition=models.Q(("txid__gt", "0")),
@@ -532,6 +536,7 @@ class Migration(migrations.Migration):
             ],
             options={
                 "db_table": "pgjobs_subscription",
+                "default_permissions": ("view",),
                 "constraints": [
                     models.UniqueConstraint(fields=("topic", "name"), name="pgjobs_subscription_name")
                 ],

@@ -12,7 +12,13 @@ from django_pgjobs import conf
 
 
 def default_alias() -> str:
-    return router.db_for_write(apps.get_registered_model("django_pgjobs", "Job"))
+    try:
+        model = apps.get_registered_model("django_pgjobs", "Job")
+    except LookupError:
+        raise ImproperlyConfigured(
+            "Add 'django_pgjobs' to INSTALLED_APPS, and run `manage.py migrate`."
+        ) from None
+    return router.db_for_write(model)
 
 
 def connection_for(database: str | None) -> BaseDatabaseWrapper:

@@ -7,6 +7,7 @@ from typing import Any
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.base.schema import BaseDatabaseSchemaEditor
+from django.db.migrations import Migration
 from django.db.migrations.operations.base import Operation
 from django.db.migrations.operations.models import CreateModel
 
@@ -45,6 +46,20 @@ def install_all(connection: BaseDatabaseWrapper) -> None:
     with connection.schema_editor() as editor:
         for folder in sorted({file.parent for file in store.rglob("*.sql")}):
             install_functions(editor, str(folder.relative_to(store)))
+
+
+class PostgresMigration(Migration):
+    """A project's other kinds of database get no tables, whether or not a router says so."""
+
+    def apply(self, project_state: Any, schema_editor: Any, collect_sql: bool = False) -> Any:
+        if schema_editor.connection.vendor != "postgresql":
+            return self.mutate_state(project_state, preserve=False)
+        return super().apply(project_state, schema_editor, collect_sql)
+
+    def unapply(self, project_state: Any, schema_editor: Any, collect_sql: bool = False) -> Any:
+        if schema_editor.connection.vendor != "postgresql":
+            return project_state
+        return super().unapply(project_state, schema_editor, collect_sql)
 
 
 class InstallFunctions(Operation):

@@ -5,6 +5,8 @@ import logging
 import os
 import threading
 
+from django.db import connections
+
 from django_pgjobs.signals import worker_started
 from django_pgjobs.worker import processes
 from django_pgjobs.worker.board import Board, Phase
@@ -32,6 +34,7 @@ def main(config: Config, worker: int, process: int, board: Board) -> None:
     processes.handle_stop_signals(stop)
     processes.restore_signals_after_fork()
     worker_started.send_robust(None, config=config)
+    connections.close_all()
     # What exists now lives for good, so collections need not visit it, nor copy its pages after a fork.
     gc.freeze()
     board.phase = Phase.WORKING

@@ -4,6 +4,7 @@ import math
 import os
 import time
 
+import psutil
 import psycopg
 from django.db import Error as DjangoDatabaseError
 
@@ -73,7 +74,10 @@ class Dispatcher:
                     self._link.succeeded()
                 except (psycopg.Error, DjangoDatabaseError) as error:
                     retry_at = time.monotonic() + self._link.failed(error)
+                    if self._leaving is not None and self._recorder.is_settled:
+                        break
                     self._claimer.forget()
+                    self._recorder.doubt_claims()
                     self._in_doubt_until = retry_at + conf.settings().HEARTBEAT_TIMEOUT
             if retry_at > now:
                 wake_at = min(wake_at, retry_at)
@@ -85,7 +89,7 @@ class Dispatcher:
         """Without a heartbeat, others will soon run these jobs. They must not still be running here."""
         if 0 < self._board.lease < now or processes.is_orphan():
             self._board.phase = Phase.FENCED
-            processes.kill_descendants(os.getpid())
+            processes.kill_family(psutil.Process())
             os._exit(1)
 
     def _tick(self) -> float:
@@ -132,10 +136,7 @@ class Dispatcher:
             if self._recorder.flush(cursor):
                 self._pacing.expect_work(now)
         self._watch.pass_on_cancels(cursor, now)
-        if self._check_claims_at <= now < self._in_doubt_until:
-            self._check_claims_at = now + 2
-            owned = set(workers.claims_of(cursor, *self._owner))
-            workers.release(cursor, owned - self._recorder.unfinished.keys())
+        self._release_strays(cursor, now)
         if self._link.take_notifications():
             self._pacing.notified(now)
             self._subscriptions.notified(now)
@@ -150,6 +151,15 @@ class Dispatcher:
         if self._link.notified and self._is_listening():
             return now
         return min(self._pacing.look_at, self._subscriptions.look_at)
+
+    def _release_strays(self, cursor: Cursor, now: float) -> None:
+        """Gives back what this process owns in the database but does not hold."""
+        if self._recorder.take_strays() or self._check_claims_at <= now < self._in_doubt_until:
+            self._check_claims_at = now + 2
+            if strays := set(workers.claims_of(cursor, *self._owner)) - self._recorder.unfinished.keys():
+                # Locked rows stay behind, so look again.
+                self._in_doubt_until = now + conf.settings().HEARTBEAT_TIMEOUT + 2
+                workers.release(cursor, strays)
 
     def _is_listening(self) -> bool:
         return self._room() > 0 and (self._pacing.is_listening or self._subscriptions.is_listening)

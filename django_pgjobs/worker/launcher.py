@@ -41,15 +41,23 @@ class Launcher:
         return threads.in_hand > threads.count and self.prefetch.is_stuck(threads.waiting, now)
 
     def launch(self, batch: Batch, lease: float, promised: float) -> list[Attempt]:
-        """Returns the attempts that must go back, because their arguments did not fit in memory."""
+        """Returns the attempts that must go back.
+
+        Their arguments did not fit in memory; or they were lost once, and so must not wait for a thread,
+        where a second loss would say nothing about them.
+        """
         for_threads: list[Work] = []
         for_loop, left_out = [], []
+        free = self._threads.count - self._threads.in_hand
         for claimed in batch.jobs:
             attempt = Attempt(claimed, batch)
             attempt.start_by = lease
-            if claimed.arguments is None:
+            options = attempt.options
+            if claimed.details is not None and claimed.details.has_rate:
+                self._hurry(attempt, promised)
+            if claimed.arguments is None or (options.lost and len(for_threads) >= free):
                 left_out.append(attempt)
-            elif claimed.details is not None and self._needs_isolation(attempt, promised):
+            elif options.lost >= LOSSES_BEFORE_ISOLATION and options.verdict is None:
                 for_threads.append(Isolated(attempt, self._config))
             elif attempt.job is not None and attempt.job.is_async:
                 for_loop.append(attempt)
@@ -61,19 +69,13 @@ class Launcher:
         self._loop.submit(for_loop)
         return left_out
 
-    def _needs_isolation(self, attempt: Attempt, promised: float) -> bool:
-        """Also stops prefetching for jobs that should start as soon as they are claimed."""
-        options, asked_at = attempt.options, attempt.batch.asked_at
-        if options.lost:
-            self.prefetch.reset()
-        if attempt.claimed.details is not None and attempt.claimed.details.has_rate:
-            self.prefetch.reset()
-            attempt.start_by = asked_at + promised * 0.7
-            # On a slow network, the next claim promises less.
-            self.start_within = max(
-                SHORTEST_START, self.start_within * 0.99, (time.monotonic() - asked_at) * 2
-            )
-        return options.lost >= LOSSES_BEFORE_ISOLATION and options.verdict is None
+    def _hurry(self, attempt: Attempt, promised: float) -> None:
+        """A job that has a rate starts within the time that was promised to the claim, or not at all."""
+        asked_at = attempt.batch.asked_at
+        attempt.start_by = asked_at + promised * 0.7
+        self.prefetch.reset()
+        # On a slow network, the next claim promises less.
+        self.start_within = max(SHORTEST_START, self.start_within * 0.99, (time.monotonic() - asked_at) * 2)
 
 
 def attempts_of(works: Iterable[Work]) -> list[Attempt]:

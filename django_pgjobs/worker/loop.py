@@ -9,13 +9,11 @@ from collections import deque
 from collections.abc import Callable, Coroutine, Generator, Sequence
 from typing import Any
 
-from asgiref.sync import SyncToAsync
-
 from django_pgjobs.exceptions import Cancel, JobTimeout
 from django_pgjobs.jobs.attempt import Attempt
 from django_pgjobs.worker.board import Board
-from django_pgjobs.worker.connections import ThreadConnections
 from django_pgjobs.worker.link import Alarm
+from django_pgjobs.worker.orm_thread import OrmThread, calling_job
 from django_pgjobs.worker.seat import clean_context
 
 
@@ -55,6 +53,11 @@ class _Task:
             raise JobTimeout().with_traceback(error.__traceback__) from None
         except _Cancelled:
             raise Cancel from None
+        except asyncio.CancelledError as error:
+            # Some libraries, asgiref among them, replace the cancellation that they catch with a plain one.
+            if not self._sent:
+                raise
+            raise (JobTimeout if JobTimeout in self._sent else Cancel)() from error
         finally:
             self._exposed = False
             if timer is not None:
@@ -78,14 +81,15 @@ class _Task:
     def interrupt(self, exception: type[BaseException]) -> None:
         if self._exposed and self.task is not None and exception not in self._sent:
             self._sent.add(exception)
-            self._pending = _INTERRUPTS[exception]()
-            self.task.cancel()
+            if not self._loop.orm.interrupt(self, exception):
+                self._pending = _INTERRUPTS[exception]()
+                self.task.cancel()
 
     def report_progress(self, attempt: Attempt) -> None:
         self._loop.report(attempt, False)
 
     def blames_database(self, exception: BaseException) -> bool:
-        return self._loop.connections.explains(exception, interrupted=bool(self._sent))
+        return self._loop.orm.connections.explains(exception, interrupted=bool(self._sent))
 
 
 class Loop:
@@ -102,13 +106,11 @@ class Loop:
         self._free = list(seats)
         self._alarm = alarm
         self._done: deque[Attempt] = deque()
-        self._last_job_at = self._tended_at = 0.0
+        self._has_started = False
 
     @functools.cached_property
     def _loop(self) -> asyncio.AbstractEventLoop:
-        self.connections = SyncToAsync.single_thread_executor.submit(
-            ThreadConnections, self.database
-        ).result()
+        self.orm, self._has_started = OrmThread(self.database), True
         self._context = clean_context()
         loop = asyncio.new_event_loop()
         threading.Thread(target=loop.run_forever, name="pgjobs-async", daemon=True).start()
@@ -117,9 +119,6 @@ class Loop:
     def submit(self, attempts: Sequence[Attempt]) -> None:
         if attempts:
             loop = self._loop
-            self._last_job_at = time.monotonic()
-            if self.connections.open:
-                SyncToAsync.single_thread_executor.submit(self.connections.before_job)
             tasks = {attempt: _Task(self, self._free.pop()) for attempt in attempts}
             self.running.update(tasks)
             loop.call_soon_threadsafe(self._start, tasks)
@@ -130,6 +129,7 @@ class Loop:
 
     async def _run(self, attempt: Attempt, host: _Task) -> None:
         self._ids[host.index] = attempt.id
+        calling_job.set(host)
         await attempt.arun(host)
         self.deadlines[host.index] = self._ids[host.index] = 0
         self._done.append(attempt)
@@ -138,19 +138,9 @@ class Loop:
     def collect(self) -> list[Attempt]:
         done = [self._done.popleft() for _ in range(len(self._done))]
         self._free += [self.running.pop(attempt).index for attempt in done]
-        if self._last_job_at and self.connections.open:
-            self._tend_connections(bool(done))
+        if self._has_started and not self.running:
+            self.orm.rest()
         return done
-
-    def _tend_connections(self, after_jobs: bool) -> None:
-        on_their_thread, now = SyncToAsync.single_thread_executor.submit, time.monotonic()
-        if self.running:
-            self._last_job_at = now
-        if after_jobs:
-            on_their_thread(self.connections.after_job)
-        elif not self.running and now > self._tended_at + 1:
-            self._tended_at = now
-            on_their_thread(self.connections.rest, now - self._last_job_at)
 
     def interrupt(self, attempt: Attempt, exception: type[BaseException]) -> None:
         self._loop.call_soon_threadsafe(self.running[attempt].interrupt, exception)

@@ -29,6 +29,7 @@ class Recorder:
     def __init__(self, alarm: Alarm) -> None:
         # For each claim, how many of its jobs have no outcome yet.
         self.unfinished: Counter[int] = Counter()
+        self._doubted: set[int] = set()
         self._alarm = alarm
         self._successes: dict[tuple[int, bool], Successes] = {}
         self._others: list[Outcome] = []
@@ -52,6 +53,18 @@ class Recorder:
     @property
     def has_locked_rows(self) -> bool:
         return bool(self._locked)
+
+    def doubt_claims(self) -> None:
+        """A failover can undo outcomes that were confirmed, so these claims may hold more than is known.
+
+        They are not forgotten when their last job ends, but left as strays for the dispatcher to release.
+        """
+        self._doubted |= self.unfinished.keys()
+
+    def take_strays(self) -> set[int]:
+        strays = self._doubted - self.unfinished.keys()
+        self._doubted -= strays
+        return strays
 
     def claimed(self, batch: Batch) -> None:
         self.unfinished[batch.token] += len(batch.jobs)
@@ -133,7 +146,7 @@ class Recorder:
         if not groups and not spent:
             return
         try:
-            self._keys.update(outcomes.succeed(cursor, groups, spent))
+            self._keys.update(outcomes.succeed(cursor, groups, set(spent) - self._doubted))
         except psycopg.Error as error:
             if not groups or _is_outage(error):
                 raise

@@ -143,7 +143,9 @@ BEGIN
             attempts = job.attempts - (NOT held.spent)::int,
             started_at = CASE WHEN held.started OR job.attempts > 1 OR job.options ? 'began' THEN job.started_at END,
             progress = coalesce(held.progress, job.progress),
-            options = nullif((coalesce(job.options, '{}') - 'verdict') || coalesce(held.options, '{}')
+            -- A verdict stands until it has cost an attempt.
+            options = nullif((coalesce(job.options, '{}') - CASE WHEN held.spent THEN 'verdict' ELSE '' END)
+                || coalesce(held.options, '{}')
                 || CASE WHEN held.started AND NOT held.spent THEN '{"began": true}' ELSE '{}' END::jsonb, '{}'),
             -- The first error and the last 99 are kept.
             errors = CASE WHEN held.error IS NULL THEN job.errors ELSE
