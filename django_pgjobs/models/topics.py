@@ -32,6 +32,7 @@ class StoredEvent(models.Model):
 
     class Meta:
         db_table = "pgjobs_event"
+        default_permissions = ("view",)
         verbose_name = "event"
         indexes = [
             # The condition keeps the planner from choosing it for queries that page by id.
@@ -56,6 +57,7 @@ class Epoch(models.Model):
 
     class Meta:
         db_table = "pgjobs_epoch"
+        default_permissions = ()
 
     def __str__(self) -> str:
         return f"epoch {self.number}"
@@ -78,6 +80,7 @@ class Declaration(models.Model):
 
     class Meta:
         db_table = "pgjobs_declaration"
+        default_permissions = ()
         indexes = [models.Index(fields=["topic", "digest"], name="pgjobs_declaration_digest")]
 
     def __str__(self) -> str:
@@ -98,6 +101,7 @@ class Subscription(models.Model):
 
     class Meta:
         db_table = "pgjobs_subscription"
+        default_permissions = ("view",)
         constraints = [models.UniqueConstraint(fields=["topic", "name"], name="pgjobs_subscription_name")]
 
     def __str__(self) -> str:
@@ -140,6 +144,7 @@ class Position(models.Model):
 
     class Meta:
         db_table = "pgjobs_position"
+        default_permissions = ()
 
     def __str__(self) -> str:
         return f"position {self.sequence} of shard {self.shard}"

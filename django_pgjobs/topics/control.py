@@ -56,15 +56,15 @@ def topics(database: str | None = None) -> list[TopicState]:
     return [TopicState(name, published.get(name), readers[name]) for name in sorted({*published, *readers})]
 
 
-def subscriptions(database: str | None = None) -> list[SubscriptionState]:
+def subscriptions(database: str | None = None, most: int = MOST_UNREAD) -> list[SubscriptionState]:
     with connection_for(database).cursor() as cursor:
-        return _states(cursor)
+        return _states(cursor, most)
 
 
-def _states(cursor: Cursor, only: int | None = None) -> list[SubscriptionState]:
+def _states(cursor: Cursor, most: int, only: int | None = None) -> list[SubscriptionState]:
     declared = {(known.topic, known.name) for known in all_subscribers()}
     states = []
-    for row in map(list, store.lag(cursor, MOST_UNREAD, only)):
+    for row in map(list, store.lag(cursor, most, only)):
         row[6] = row[6] and json.loads(row[6])
         row.append((row[1], row[2]) in declared)
         states.append(SubscriptionState(*row))
@@ -95,7 +95,7 @@ def rewind(topic: str, name: str, to: dt.datetime, database: str | None = None) 
                 raise UnknownSubscription(f"No worker has run {'/'.join(found)} yet, and this code lacks it.")
             subscription = known.register(cursor)
         store.rewind(cursor, subscription, timezone.make_aware(to) if timezone.is_naive(to) else to)
-        return sum(state.unread for state in _states(cursor, subscription))
+        return sum(state.unread for state in _states(cursor, MOST_UNREAD, subscription))
 
 
 def remove(topic: str, name: str, database: str | None = None) -> None:

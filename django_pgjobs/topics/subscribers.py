@@ -95,6 +95,9 @@ class Subscriber:
         self.job = _Redelivery(
             redeliver, {**rest, "name": f"topic:{self}", "atomic": True, "takes_context": True}
         )
+        if registry.is_script(self.job.module):
+            # Declared by a call, such as one in `AppConfig.ready()`, which a worker makes too.
+            self.job.module = __name__
         _declared[str(self)] = self
         _forget()
 
