@@ -15,6 +15,9 @@ from django_pgjobs.store.claims import Claimer, new_id
 from django_pgjobs.store.databases import connection_for, migration_advice
 from django_pgjobs.store.records import UNROUTED, Outcome
 from django_pgjobs.testing.host import InlineHost, commit_hooks_run
+from django_pgjobs.topics import events_published
+from django_pgjobs.topics.inline import run_subscribers
+from django_pgjobs.worker.seat import clean_context
 
 MOST_ROUNDS = 1000
 
@@ -42,11 +45,15 @@ class _Drain:
         """`early` holds the ids of the jobs that need not wait until they are due. None means all."""
         was_draining, _thread.is_draining = _thread.is_draining, True
         try:
-            while self._run_one() or self._bring_forward(early):
+            while self._run_one() or self._run_subscribers() or self._bring_forward(early):
                 pass
         finally:
             _thread.is_draining = was_draining
         return list(dict.fromkeys(self._ran))
+
+    def _run_subscribers(self) -> bool:
+        with commit_hooks_run(self._host.database):
+            return clean_context().run(run_subscribers, self._host.database, self._queues) > 0
 
     def _bring_forward(self, ids: Collection[int] | None) -> bool:
         if ids is not None:
@@ -136,14 +143,23 @@ def drain(
 
 @contextmanager
 def eager(*, raise_errors: bool = True) -> Iterator[None]:
-    """Run each job as it is enqueued, whenever it is due. One that a job enqueues runs after that job."""
+    """Run each job as it is enqueued, even one that is due later, and subscribers as events are published.
 
-    def run(handle: Handle[Any], **kwargs: object) -> None:
+    What a job or a subscriber enqueues is left until it has ended.
+    """
+
+    def on_job(handle: Handle[Any], **kwargs: object) -> None:
         if not _thread.is_draining:
             _Drain(handle.database, None, raise_errors).run([handle.id])
 
-    job_enqueued.connect(run)
+    def on_events(database: str, **kwargs: object) -> None:
+        if not _thread.is_draining:
+            _Drain(database, None, raise_errors).run(())
+
+    job_enqueued.connect(on_job)
+    events_published.connect(on_events)
     try:
         yield
     finally:
-        job_enqueued.disconnect(run)
+        job_enqueued.disconnect(on_job)
+        events_published.disconnect(on_events)

@@ -15,6 +15,7 @@ from django_pgjobs import (
     Ordered,
     Rate,
     Snooze,
+    Topic,
     Unique,
     UnknownJob,
     enqueue_by_name,
@@ -116,6 +117,36 @@ def in_line(context, key, n, failures):
 @job(archive=False)
 def traceless():
     pass
+
+
+drained = Topic("drained")
+drained.fan_out(note, name="notes", types=["note"])
+
+
+@drained.subscribe("echo", types=["echo"])
+def repeat(events):
+    for event in events:
+        drained.publish({"text": event.payload["text"]}, type="note")
+
+
+@job
+def announce(text):
+    drained.publish({"text": text}, type="echo")
+
+
+@either
+def test_jobs_and_subscribers_lead_to_each_other():
+    announce.enqueue("a")
+    drain()
+    with eager():
+        drained.publish({"text": "b"}, type="echo")
+        assert notes() == ["a", "b"]
+
+
+def test_a_subscribers_error_is_raised(db):
+    drained.publish({}, type="echo")
+    with pytest.raises(KeyError, match="text"):
+        drain()
 
 
 @either
