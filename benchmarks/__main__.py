@@ -19,6 +19,7 @@ from benchmarks import workloads
 from benchmarks.harness import SYSTEMS, Figures, report
 
 WORKLOADS = [module.name for module in pkgutil.iter_modules(workloads.__path__) if module.name[0] != "_"]
+HEADLINE = ["drain", "orm", "enqueue", "bulk_enqueue", "latency", "old_snapshot"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -27,7 +28,12 @@ def parse_arguments() -> argparse.Namespace:
 
     parser = argparse.ArgumentParser(prog="benchmarks/run", description=__doc__)
     add = parser.add_argument
-    add("workloads", nargs="*", metavar="WORKLOAD", help=f"default: all of {', '.join(WORKLOADS)}")
+    add(
+        "workloads",
+        nargs="*",
+        metavar="WORKLOAD",
+        help=f"'all', or some of {', '.join(WORKLOADS)} (default: {', '.join(HEADLINE)})",
+    )
     add(
         "--systems",
         type=names,
@@ -41,7 +47,9 @@ def parse_arguments() -> argparse.Namespace:
     add("--json", type=Path, metavar="FILE", help="also write every run's figures here")
     options = parser.parse_args()
 
-    options.workloads = [name.lower().replace("-", "_") for name in options.workloads] or WORKLOADS
+    options.workloads = [name.lower().replace("-", "_") for name in options.workloads] or HEADLINE
+    if options.workloads == ["all"]:
+        options.workloads = WORKLOADS
     if options.systems == ["all"]:
         options.systems = SYSTEMS
     for chosen, known in ((options.workloads, WORKLOADS), (options.systems, SYSTEMS)):

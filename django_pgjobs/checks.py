@@ -33,8 +33,9 @@ def _settings() -> None:
 
 
 def _jobs() -> None:
-    from django_pgjobs.jobs import registry
+    from django_pgjobs.jobs import registry, schedules
 
+    schedules.check()
     limits: dict[str, tuple[int, str]] = {}
     for job in registry.all_jobs():
         if not registry.is_script(job.module):

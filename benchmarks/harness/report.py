@@ -26,6 +26,11 @@ def table(runs: dict[str, list[Figures | None]], baseline: str | None) -> str:
     Ratios are pgjobs over each row, or each row over `baseline` if the workload names one.
     """
     rows = {case: _medians(figures) for case, figures in runs.items()}
+    if len(rows) == 1 and (only := next(iter(rows.values()))):
+        pairs = [(column, _number(value)) for column, value in only.items()]
+        return tabulate(
+            pairs, ["", *rows], tablefmt="pipe", disable_numparse=True, colalign=["left", "right"]
+        )
     columns = list(dict.fromkeys(column for row in rows.values() for column in row))
     reference = baseline or "pgjobs"
     lines = []

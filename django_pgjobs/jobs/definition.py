@@ -7,7 +7,7 @@ import datetime as dt
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from types import FrameType
 from typing import (
     TYPE_CHECKING,
@@ -23,6 +23,7 @@ from typing import (
     Unpack,
     overload,
 )
+from zoneinfo import ZoneInfo
 
 import msgspec
 from asgiref.sync import iscoroutinefunction, sync_to_async
@@ -30,8 +31,9 @@ from django.core.signals import setting_changed
 from django.dispatch import receiver
 
 from django_pgjobs import codec, conf
+from django_pgjobs.durations import Duration
 from django_pgjobs.exceptions import InvalidJob
-from django_pgjobs.jobs import options, registry
+from django_pgjobs.jobs import options, registry, schedules
 from django_pgjobs.jobs.context import Context
 from django_pgjobs.jobs.enqueue import Prepared, enqueue_one
 from django_pgjobs.jobs.handle import Handle
@@ -118,6 +120,22 @@ class JobFunction(Generic[P, R, T]):
     def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> Prepared:
         """Check and encode a call, for `enqueue_many`."""
         return self.prepare_named(self.parameters.bind(args, kwargs))
+
+    def schedule(
+        self,
+        *,
+        cron: str | None = None,
+        every: Duration | None = None,
+        tz: str | ZoneInfo | None = None,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        name: str | None = None,
+        overlap: bool = False,
+    ) -> None:
+        """Have the workers enqueue the job again and again. Call it at import time."""
+        schedules.declare(
+            self, cron=cron, every=every, tz=tz, args=args, kwargs=kwargs, name=name, overlap=overlap
+        )
 
     def prepare_named(self, arguments: dict[str, Any]) -> Prepared:
         encoded = codec.encode(arguments, self._what)

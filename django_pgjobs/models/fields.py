@@ -1,18 +1,23 @@
 """Column types that Django does not have."""
 
 import json
+from importlib import import_module
 from typing import Any
 
 from django.db import models
 from django.db.models.expressions import Col
 
-from django_pgjobs import codec
 from django_pgjobs.exceptions import UnknownType
+
+
+def _codec() -> Any:
+    """Imported when first needed, as every process of the project loads the models."""
+    return import_module("django_pgjobs.codec")
 
 
 class _ValueEncoder(json.JSONEncoder):
     def encode(self, o: Any) -> str:
-        return codec.encode(o)
+        return _codec().encode(o)
 
 
 class _JsonbCol(Col):
@@ -44,13 +49,13 @@ class ValueField(models.JSONField):
         return _JsonbCol(alias, self, output_field)
 
     def get_db_prep_save(self, value: Any, connection: Any) -> Any:
-        return value if value is None or hasattr(value, "as_sql") else codec.encode(value)
+        return value if value is None or hasattr(value, "as_sql") else _codec().encode(value)
 
     def from_db_value(self, value: Any, expression: Any, connection: Any) -> Any:
         if not isinstance(value, str):
             return value
         try:
-            return codec.decode(value)
+            return _codec().decode(value)
         except (UnknownType, ArithmeticError, LookupError, RecursionError, TypeError, ValueError):
             # One odd row must not break the page that lists it.
             return value
