@@ -35,6 +35,13 @@ class Call:
     job: JobFunction[..., Any, Any]
     arguments: dict[str, Any]
 
+    def check(self) -> None:
+        try:
+            self.job.prepare_named(self.arguments)
+        except Exception as error:
+            # A rule's key may be the user's own function.
+            raise InvalidJob(f"It cannot be enqueued: {type(error).__name__}: {error}") from None
+
     def enqueue(self, database: str, schedule: str, occurrence: dt.datetime) -> Handle[Any]:
         meta = {**(self.job.overrides.get("meta") or {}), "schedule": schedule, "scheduled_for": occurrence}
         return enqueue_one(self.job.using(database=database, meta=meta).prepare_named(self.arguments))
@@ -132,8 +139,8 @@ def check() -> None:
     for declaration in list(_declared.values()):
         _ = declaration.database
         try:
-            declaration.job.prepare_named(declaration.arguments)
-        except (TypeError, ValueError) as error:
+            declaration.check()
+        except InvalidJob as error:
             raise InvalidJob(f"A schedule of {declaration.job.name}: {error}") from None
 
 
@@ -201,5 +208,5 @@ def _clean_arguments(name: str, arguments: object) -> object:
             raise ValueError(
                 f"{min(secrets)!r} is sensitive and would be shown here. Declare the schedule in code."
             )
-        call.job.prepare_named(call.arguments)
+        call.check()
     return arguments

@@ -10,6 +10,7 @@ from django_pgjobs.maintenance.scheduler import Scheduler
 from django_pgjobs.maintenance.service import Service
 from django_pgjobs.store.maintenance import ARCHIVE
 from django_pgjobs.store.reports import tallies
+from django_pgjobs.store.topics.retention import EVENTS
 
 
 def services() -> list[Service]:
@@ -19,7 +20,10 @@ def services() -> list[Service]:
         Service("sweep", jobs.sweep, every=2),
         Service("expiry", jobs.expire, every=4, share=0.25),
         Service("keys", jobs.forget_keys, every=60, share=0.1),
+        Service("dependencies", jobs.sweep_dependencies, every=60),
         retention.service("archive retention", ARCHIVE, settings.ARCHIVE_RETENTION),
+        retention.service("event retention", EVENTS, settings.EVENT_RETENTION),
+        Service("positions", retention.prune_positions, every=60, share=0.1),
         Service("tallies", lambda turn: tallies.compact(turn.cursor), every=60),
         Service("vacuum", vacuum.run, every=10, share=0.2),
         Service("space", space.run, every=space.EVERY, share=0.5),

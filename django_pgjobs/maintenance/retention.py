@@ -6,6 +6,7 @@ That is judged by its rows alone, never by its place in the ring, so the setting
 from django_pgjobs.maintenance.service import Service, Turn
 from django_pgjobs.store import maintenance as store
 from django_pgjobs.store.schema import RING_SLOTS
+from django_pgjobs.store.topics import retention as topics
 
 
 def service(name: str, ring: store.Ring, retention: float) -> Service:
@@ -22,3 +23,8 @@ def service(name: str, ring: store.Ring, retention: float) -> Service:
                 return
 
     return Service(name, run, every=60 if slot_seconds > 240 else 2, share=0.2)
+
+
+def prune_positions(turn: Turn) -> None:
+    if topics.prune_positions(turn.cursor):
+        turn.again_in = 0

@@ -7,7 +7,6 @@ from django.db.models.functions import Now
 from django.utils import timezone
 
 from django_pgjobs.models.fields import NameField, ValueField
-from django_pgjobs.timing import Timing, clean_timing
 
 # By then every worker has compared the table with its code more than once.
 DOUBT_STANDS_AFTER = timedelta(seconds=30)
@@ -61,16 +60,16 @@ class Schedule(models.Model):
         return self.doubted_at is not None and self.doubted_at < timezone.now() - DOUBT_STANDS_AFTER
 
     @property
-    def timing(self) -> Timing:
-        return clean_timing(self.cron, self.every, self.tz)
-
-    @property
     def upcoming(self) -> datetime | None:
         """The next run, even if no worker has planned it yet. None if there will be none."""
+        from django_pgjobs.timing import clean_timing
+
         if not self.enabled or self.is_abandoned:
             return None
         try:
-            return self.next_run_at or self.timing.next_after(self.changed_at, self.changed_at)
+            return self.next_run_at or clean_timing(self.cron, self.every, self.tz).next_after(
+                self.changed_at, self.changed_at
+            )
         except ValueError:
             return None
 

@@ -79,6 +79,12 @@ def forget_keys(cursor: Cursor, after: str, most: int, idle: float) -> str | Non
     return last
 
 
+def sweep_dependencies(cursor: Cursor, after: int, most: int) -> int | None:
+    """Returns the child to go on from, or None at the end."""
+    last: int | None = one(cursor, "SELECT pgjobs_sweep_dependencies(%s::bigint, %s)", after, most)[0]
+    return last
+
+
 def expire(cursor: Cursor, most: int) -> tuple[int, list[str]]:
     """Returns how many jobs expired, and the keys that they freed."""
     ended, keys = one(cursor, "SELECT ended, keys FROM pgjobs_expire(%s)", most)

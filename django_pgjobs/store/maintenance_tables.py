@@ -9,6 +9,7 @@ import msgspec
 import psycopg
 from django.apps import apps
 
+from django_pgjobs.store.connections import prepare, set_session
 from django_pgjobs.store.maintenance import BoundedCursor
 from django_pgjobs.store.records import Cursor, as_array, one, rows
 
@@ -137,9 +138,9 @@ def _alone(cursor: BoundedCursor, sql: str, patience: float = 6 * 3600) -> None:
         with suppress(psycopg.Error):
             connection.cancel_safe(timeout=5)
 
-    # A pooler invents the process id that it reports. Behind one, the role's own limits have to stand.
-    if one(cursor, "SELECT pg_backend_pid()")[0] == connection.info.backend_pid:
-        connection.execute("SET statement_timeout = 0; SET lock_timeout = 0", prepare=False)
+    # Behind a pooler, the role's own limits have to stand.
+    if prepare(plain := psycopg.Cursor(connection)):
+        set_session(plain, lock_timeout=0)
     timer = threading.Timer(patience, cancel)
     timer.daemon = True
     timer.start()

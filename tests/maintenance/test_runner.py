@@ -1,0 +1,129 @@
+"""The runner, with services made for the purpose."""
+
+import itertools
+import threading
+import time
+
+import pytest
+
+from django_pgjobs import models
+from django_pgjobs.maintenance import runner
+from django_pgjobs.maintenance.service import Service
+from django_pgjobs.store.maintenance import Report, take_turns
+from django_pgjobs.store.records import one
+from tests.support import until
+
+OWN = "FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'pgjobs housekeeping'"
+
+
+@pytest.fixture
+def start_runner(transactional_db, monkeypatch):
+    monkeypatch.setattr(runner, "RENEW", 0.05)
+    stop, threads = threading.Event(), []
+
+    def start(*services):
+        threads.append(threading.Thread(target=runner.Runner("default", services, stop).run))
+        threads[-1].start()
+
+    yield start
+    stop.set()
+    for thread in threads:
+        thread.join()
+
+
+def counting(turns):
+    return Service("counting", lambda turn: turns.append(turn.has_time), every=0.02, share=1)
+
+
+def keep_coming(turns):
+    wanted = len(turns) + 5
+    return until(lambda: len(turns) >= wanted)
+
+
+def test_workers_take_turns_and_hand_on_the_state(start_runner):
+    seen = []
+
+    def count(turn):
+        seen.append(turn.state.get("n", 0))
+        turn.state, turn.again_in = {"n": seen[-1] + 1}, 0
+
+    for _ in range(3):
+        start_runner(Service("count", count, every=60, share=1))
+    until(lambda: len(seen) >= 50)
+    assert seen[:50] == list(range(50))
+    assert models.Service.objects.count() == 1
+
+
+def test_a_turn_lapses_and_its_late_report_changes_nothing(cursor):
+    assert take_turns(cursor, 1, {"a": 0.05}, {}).taken
+    until(lambda: take_turns(cursor, 2, {"a": 60}, {}).taken)
+    turns = take_turns(cursor, 1, {"a": 60}, {"a": Report(0, {"stale": True})})
+    assert turns.wait > 30
+    assert models.Service.objects.get().state == {}
+
+
+def test_a_failing_service_is_logged_once_and_stops_no_other(start_runner, caplog):
+    turns, failures, mended = [], [], threading.Event()
+
+    def broken(turn):
+        if not mended.is_set():
+            failures.append(1)
+            turn.cursor.execute("SELECT 1 / 0")
+
+    start_runner(Service("broken", broken, every=0.02, share=1), counting(turns))
+    keep_coming(failures)
+    keep_coming(turns)
+    assert "division by zero" in models.Service.objects.get(name="broken").error
+    assert caplog.text.count("division by zero") == 1
+    mended.set()
+    until(lambda: not models.Service.objects.get(name="broken").error)
+
+
+def test_a_slow_service_moves_aside_and_stays_with_one_worker(start_runner, cursor, monkeypatch):
+    monkeypatch.setattr(runner, "QUICK", 0.3)
+    turns, arrivals, release = [], [], threading.Event()
+
+    def slow(turn):
+        if not turn.has_time:
+            turn.cursor.execute("SELECT pg_sleep(60)")
+        arrivals.append(1)
+        turn.again_in = 60
+        release.wait(30)
+
+    services = Service("slow", slow, every=2), counting(turns)
+    start_runner(*services)
+    until(lambda: arrivals)
+    keep_coming(turns)
+    start_runner(*services)
+    generations = models.Service.objects.filter(name="slow").values_list("generation", flat=True)
+    until(lambda: generations.get() > 45)
+    assert len(arrivals) == 1
+    assert one(cursor, f"SELECT count(*) {OWN}") == (3,)
+    release.set()
+    until(lambda: one(cursor, f"SELECT count(*) {OWN}") == (2,))
+
+
+def test_a_slow_turn_puts_off_the_next(start_runner):
+    starts = []
+
+    def slow(turn):
+        starts.append(time.monotonic())
+        time.sleep(0.02)
+
+    start_runner(Service("slow", slow, every=0.01, share=0.1))
+    until(lambda: len(starts) >= 3)
+    assert min(later - earlier for earlier, later in itertools.pairwise(starts)) >= 0.19
+
+
+def test_it_carries_on_after_losing_its_connection(start_runner, cursor):
+    start_runner(counting(turns := []))
+    for _ in range(3):
+        keep_coming(turns)
+        assert one(cursor, f"SELECT pg_terminate_backend(pid) {OWN}") == (True,)
+    keep_coming(turns)
+
+
+def test_its_limits_end_with_each_statement(cursor):
+    assert one(cursor, "SELECT current_setting('lock_timeout')") == ("250ms",)
+    changed = "SELECT name FROM pg_settings WHERE source = 'session' AND setting <> reset_val"
+    assert cursor.connection.execute(changed).fetchall() == []
