@@ -138,10 +138,6 @@ def kill_family(head: psutil.Process) -> None:
                 member.kill()
 
 
-def kill_descendants(pid: int) -> None:
-    kill_family(psutil.Process(pid))
-
-
 def kill(process: BaseProcess) -> None:
     """End a process, and whatever its jobs started."""
     if process.is_alive():
