@@ -22,6 +22,7 @@ from scripts.postgres import Cluster
 HEARTBEAT_TIMEOUT = 2
 DJANGO_SETTINGS = {"PGJOBS": {"HEARTBEAT_TIMEOUT": HEARTBEAT_TIMEOUT}}
 SUBSCRIPTIONS = {"single": 1, "sharded": 4}
+CAUGHT_UP = "SELECT sum(unread) = 0 FROM pgjobs_lag(NULL, 1)"
 
 for name, shards in SUBSCRIPTIONS.items():
 
@@ -89,8 +90,7 @@ def chaos(trial: Trial) -> Figures:
                     faults.inject()
                 injected += rounds
                 if cluster is lower:
-                    unread = "SELECT sum(unread) = 0 FROM pgjobs_lag(NULL, 1)"
-                    trial.wait_until(lambda: query(lower, unread)[0][0], "the last events", interval=0.2)
+                    trial.wait_until(lambda: query(lower, CAUGHT_UP)[0][0], "the last events", interval=0.2)
                 faults.check()
         rows = query(lower, f"SELECT email, n FROM {Row._meta.db_table} ORDER BY id")
 

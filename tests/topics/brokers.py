@@ -56,7 +56,7 @@ class Redis:
 
 class RabbitMQ:
     def __init__(self, folder):
-        self._pika, self._folder, self._port = client("pika"), folder, free_port()
+        self._amqp, self._folder, self._port = client("amqp"), folder, free_port()
         # The one on Debian's PATH is a wrapper that changes user.
         found = shutil.which("rabbitmq-server", path=f"/usr/lib/rabbitmq/bin:{os.environ['PATH']}")
         self._program = need(found, "rabbitmq-server")
@@ -86,10 +86,13 @@ class RabbitMQ:
             yield
 
     def read(self, name):
-        with self._pika.BlockingConnection(self._pika.URLParameters(self.url)) as connection:
+        with self.connect() as connection:
             channel = connection.channel()
-            got = iter(lambda: channel.basic_get(name, auto_ack=True), (None, None, None))
-            return [(properties.headers, body.decode()) for _, properties, body in got]
+            got = iter(lambda: channel.basic_get(name, no_ack=True), None)
+            return [(message.headers, message.body.decode()) for message in got]
+
+    def connect(self):
+        return self._amqp.Connection(f"{HOST}:{self._port}", "relay", PASSWORD)
 
 
 class SQS:

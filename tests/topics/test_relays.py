@@ -2,8 +2,9 @@ import json
 import traceback
 
 import pytest
+from django.utils import timezone
 
-from django_pgjobs import InvalidJob, Topic
+from django_pgjobs import Event, InvalidJob, Topic
 from django_pgjobs.models import DeadJob
 from django_pgjobs.topics.brokers import BrokerError
 from django_pgjobs.topics.subscribers import all_subscribers
@@ -63,6 +64,20 @@ def test_an_outage_pauses_the_relay_and_kills_nothing(start_worker, burst, tmp_p
             ids.clear()
     assert state("out").error == ""
     assert "hunter2" not in worker.output
+
+
+def test_rabbitmq_confirms_nothing_that_no_queue_has_taken(tmp_path):
+    broker = brokers.RabbitMQ(tmp_path)
+    topic.relay("out", f"{broker.url}?exchange=amq.direct", to="route")
+    [relay], event = all_subscribers(), Event(1, "", None, 0, timezone.now())
+    with broker.running(), broker.connect() as connection:
+        with pytest.raises(BrokerError, match="NO_ROUTE"):
+            relay.handle([event], "default")
+        channel = connection.channel()
+        channel.queue_declare("small", arguments={"x-max-length": 1, "x-overflow": "reject-publish"})
+        channel.queue_bind("small", "amq.direct", "route")
+        with pytest.raises(BrokerError, match="may be full"):
+            relay.handle([event] * 3, "default")
 
 
 class Indiscreet:

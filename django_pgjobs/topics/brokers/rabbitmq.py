@@ -1,16 +1,16 @@
-"""RabbitMQ, through pika."""
+"""RabbitMQ, through py-amqp."""
 
 from collections.abc import Sequence
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from typing import NoReturn
+from urllib.parse import parse_qsl, unquote, urlsplit
 
-import pika
-from pika.exceptions import ChannelClosedByBroker
+import amqp
 
 from django_pgjobs.exceptions import Abort
 from django_pgjobs.topics.brokers import PATIENCE, BrokerError
 from django_pgjobs.topics.events import Message
 
-NOT_FOUND = 404
+PERSISTENT = 2
 
 
 class RabbitMQ:
@@ -18,50 +18,70 @@ class RabbitMQ:
 
     def __init__(self, url: str, to: str) -> None:
         parts = urlsplit(url)
-        options = {"blocked_connection_timeout": str(PATIENCE), **dict(parse_qsl(parts.query))}
-        self._exchange, self._to = options.pop("exchange", ""), to
-        self._returned: list[str] = []
-        self._connection = pika.BlockingConnection(
-            pika.URLParameters(parts._replace(query=urlencode(options)).geturl())
+        options, secure = dict(parse_qsl(parts.query)), parts.scheme == "amqps"
+        self._exchange, self._to = options.get("exchange", ""), to
+        # Without a context of its own, the client would verify nothing.
+        tls = {
+            "context": {"check_hostname": True, "cafile": options.get("cafile")},
+            "server_hostname": parts.hostname,
+        }
+        host = parts.netloc.rpartition("@")[2] or "localhost"
+        self._connection = amqp.Connection(
+            f"{host}:5671" if secure and parts.port is None else host,
+            userid=unquote(parts.username or "guest"),
+            password=unquote(parts.password or "guest"),
+            virtual_host=unquote(parts.path[1:]) or "/",
+            ssl=secure and tls,
+            connect_timeout=PATIENCE,
+            read_timeout=PATIENCE,
+            write_timeout=PATIENCE,
         )
+        self._connection.connect()
         if not self._exchange:
             self._declare_queue()
+        self._sent = 0
+        self._unconfirmed: set[int] = set()
         self._channel = self._connection.channel()
-        self._channel.add_on_return_callback(
-            lambda _, method, *rest: self._returned.append(method.reply_text)
-        )
-        # pika waits for publisher confirms one by one. A transaction confirms a batch in one round trip.
-        self._channel.tx_select()
+        self._channel.events["basic_ack"].add(self._on_ack)
+        self._channel.events["basic_nack"].add(self._on_nack)
+        self._channel.confirm_select()
 
     def _declare_queue(self) -> None:
         """One that exists keeps its own arguments."""
         try:
             self._connection.channel().queue_declare(self._to, passive=True)
-        except ChannelClosedByBroker as error:
-            if error.reply_code != NOT_FOUND:
-                raise
-            self._connection.channel().queue_declare(self._to, durable=True)
+        except amqp.NotFound:
+            self._connection.channel().queue_declare(self._to, durable=True, auto_delete=False)
 
     def send(self, messages: Sequence[Message]) -> None:
+        """The client raises for a message that no queue takes."""
         try:
             for message in messages:
-                properties = pika.BasicProperties(
+                self._sent += 1
+                self._unconfirmed.add(self._sent)
+                outgoing = amqp.Message(
+                    message.body,
                     content_type="application/json",
-                    delivery_mode=pika.DeliveryMode.Persistent,
+                    delivery_mode=PERSISTENT,
                     message_id=str(message.id),
-                    headers=message.headers,
+                    application_headers=message.headers,
                 )
                 self._channel.basic_publish(
-                    self._exchange, self._to, message.body, properties, mandatory=True
+                    outgoing, self._exchange, self._to, mandatory=True, timeout=PATIENCE
                 )
-            self._channel.tx_commit()
-        except ChannelClosedByBroker as error:
-            if "message size" in error.reply_text:
-                raise Abort(error.reply_text) from None
+            while self._unconfirmed:
+                self._connection.drain_events(timeout=PATIENCE)
+        except amqp.PreconditionFailed as error:
+            if "message size" in str(error):
+                raise Abort(str(error)) from None
             raise
-        self._connection.process_data_events()
-        if self._returned:
-            raise BrokerError(f"No queue took a message: {self._returned[0]}")
+
+    def _on_ack(self, tag: int, and_earlier: bool) -> None:
+        self._unconfirmed -= {sent for sent in self._unconfirmed if sent <= tag} if and_earlier else {tag}
+
+    def _on_nack(self, tag: int, and_earlier: bool) -> NoReturn:
+        raise BrokerError("The broker refused a message. Its queue may be full.")
 
     def close(self) -> None:
-        self._connection.close()
+        """Without a goodbye, which a broken connection would never answer."""
+        self._connection.collect()
