@@ -41,7 +41,7 @@ def _not_started_since(seen_at: dt.datetime) -> Q:
 def _repeatable(seen_at: dt.datetime) -> Q:
     """The archive has dropped sensitive arguments."""
     marked = Q(options__has_key="rerun_at") & Q(options__rerun_at__gt=seen_at.timestamp())
-    return Q(options=None) | ~(Q(options__has_key="sensitive") | marked)
+    return Q(options__isnull=True) | ~(Q(options__has_key="sensitive") | marked)
 
 
 RETRY = Action("Retried", control.revive)

@@ -11,11 +11,12 @@ from django_pgjobs import codec
 from django_pgjobs.exceptions import JobNotFound, UnknownType
 from django_pgjobs.jobs import registry
 from django_pgjobs.jobs.failures import MASK
+from django_pgjobs.jobs.rules import describe_wait
 from django_pgjobs.operations.times import relative
 from django_pgjobs.store import lookup
 from django_pgjobs.store.databases import connection_for
 from django_pgjobs.store.lookup import JobState
-from django_pgjobs.store.records import UNROUTED, Cursor, Error, Options
+from django_pgjobs.store.records import UNROUTED, Cursor, Error, Options, as_json
 from django_pgjobs.store.reports import counts, reading
 from django_pgjobs.store.reports import job as store
 from django_pgjobs.store.reports.workers import WorkerStats, workers
@@ -54,6 +55,17 @@ class Description:
     reasons: list[Reason]
     has_sensitive_arguments: bool
     rerun_as: int | None
+
+    @property
+    def moments(self) -> dict[str, dt.datetime]:
+        labelled = {
+            "Enqueued": self.created_at,
+            "Due": self.run_at,
+            "Expires": self.expires_at,
+            "Last started": self.started_at,
+            "Finished": self.finished_at,
+        }
+        return {label: moment for label, moment in labelled.items() if moment}
 
 
 def describe(job_id: int, database: str | None = None) -> Description:
@@ -114,17 +126,20 @@ def _masked(state: JobState) -> dict[str, Any]:
     return shown | (dict.fromkeys(options.sensitive or (), MASK) if is_archived else {})
 
 
-def readable(stored: Any) -> str:
-    """A stored value as Python would print it, cut to a length that a page can hold."""
-    if stored == MASK:
-        return MASK
-    text = msgspec.json.encode(stored).decode()
+def printed(value: Any) -> str:
+    """As Python would print it, cut to a length that a page can hold."""
+    text = repr(value)
     if len(text) > LONGEST_SHOWN:
         return f"{text[:LONGEST_SHOWN]} … and {len(text) - LONGEST_SHOWN:,} more characters"
+    return pprint.pformat(value, width=100, sort_dicts=False)
+
+
+def readable(stored: Any) -> str:
+    """A value in its stored form, printed as the job gets it."""
     try:
-        return pprint.pformat(codec.decode(text), width=100, sort_dicts=False)
+        return MASK if stored == MASK else printed(codec.decode(as_json(stored)))
     except (UnknownType, ArithmeticError, LookupError, RecursionError, TypeError, ValueError):
-        return text
+        return as_json(stored)[:LONGEST_SHOWN]
 
 
 def _running(hold: store.Hold, holder: WorkerStats | None) -> list[Reason]:
@@ -143,7 +158,7 @@ def _held(
         return []
     reasons = []
     if hold.waiting_for is not None:
-        reasons.append(_waiting(cursor, job_id, hold.waiting_for))
+        reasons.append(_waiting(cursor, job_id, hold.waiting_for, hold.rules))
     if state.options and state.options.put_off_for:
         reasons.append(
             Reason("Workers have put it off: their code does not define this job with these arguments.")
@@ -159,15 +174,13 @@ def _held(
     return reasons or [Reason("It is due, and starts when a worker has room for it.")]
 
 
-def _waiting(cursor: Cursor, job_id: int, key: str) -> Reason:
-    kind, _, rest = key.partition(":")
-    if kind == "job":
-        parent = lookup.job_state(cursor, int(rest))
+def _waiting(cursor: Cursor, job_id: int, key: str, rules: str | None) -> Reason:
+    what = describe_wait(key, _stored(rules))
+    if key.startswith("job:"):
+        parent_id = int(key.removeprefix("job:"))
+        parent = lookup.job_state(cursor, parent_id)
         status = f" ({parent.name}), which is {parent.status}" if parent else ""
-        return Reason(f"It depends on job #{rest}{status}.", (int(rest),))
-    if not key:
-        return Reason("It is ordered, and an earlier job that was enqueued by name has not been routed yet.")
+        return Reason(f"It depends on job #{parent_id}{status}.", (parent_id,))
     holders = tuple(holder for holder in store.key_holders(cursor, key) if holder != job_id)
-    rule = kind.partition("/")[0].capitalize()
     behind = f", behind {', '.join(f'#{holder}' for holder in holders)}" if holders else ""
-    return Reason(f"Its {rule} rule holds it, on the key {key!r}{behind}.", holders)
+    return Reason(f"It waits for {what}{behind}.", holders)

@@ -1,17 +1,20 @@
 """What is wrong, and what to do about it."""
 
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from django_pgjobs import conf
 from django_pgjobs.jobs import registry
+from django_pgjobs.models import Schedule, Service
 from django_pgjobs.operations.actions import jobs_phrase
 from django_pgjobs.operations.stats import Stats
 from django_pgjobs.operations.times import spell
 from django_pgjobs.store.databases import connection_for
 from django_pgjobs.store.records import UNROUTED, Cursor
 from django_pgjobs.store.reports import counts, health, reading
+from django_pgjobs.topics.control import SubscriptionState
 
 # A snapshot is old after this many seconds, or this many transactions.
 OLD_SECONDS = 60
@@ -34,7 +37,7 @@ class Finding:
     remedy: str
 
 
-def examine(state: Stats) -> list[Finding]:
+def examine(state: Stats, subscriptions: Sequence[SubscriptionState]) -> list[Finding]:
     """The worst first."""
     with reading(connection_for(state.database), by_index=True) as cursor:
         findings = [
@@ -45,6 +48,8 @@ def examine(state: Stats) -> list[Finding]:
             *_old_slots_and_prepared(cursor),
             *_bloat(cursor, state),
             *_connections(cursor, state),
+            *_services_and_schedules(state.database),
+            *_subscriptions(subscriptions),
         ]
     return sorted(findings, key=lambda finding: ("error", "warning", "note").index(finding.level))
 
@@ -166,3 +171,35 @@ def _connections(cursor: Cursor, state: Stats) -> Iterator[Finding]:
             f"{used} of the {allowed} connections that {limit} allows are open, and workers may take {budget}.",
             f"Lower the workers' --processes or --threads, put PgBouncer in front, or raise {limit}.",
         )
+
+
+def _services_and_schedules(database: str) -> Iterator[Finding]:
+    for name, error in Service.objects.using(database).exclude(error="").values_list("name", "error"):
+        message = f"The housekeeping service {name!r} failed: {error}"
+        yield Finding("warning", "housekeeping", message, "The workers' logs have the details.")
+    failing = Schedule.objects.using(database).filter(enabled=True).exclude(last_error="")
+    for name, error in failing.values_list("name", "last_error"):
+        yield Finding(
+            "error", "schedule", f"The schedule {name!r} cannot run: {error}", "Correct or disable it."
+        )
+
+
+def _subscriptions(subscriptions: Sequence[SubscriptionState]) -> Iterator[Finding]:
+    for state in subscriptions:
+        which = f"The subscription {state.topic}/{state.name}"
+        removal = f"`manage.py pgjobs unsubscribe {shlex.join([state.topic, state.name])}`"
+        if state.error:
+            remedy = "Mend its handler or its broker. It carries on by itself."
+            yield Finding("warning", "subscription-error", f"{which} is failing: {state.error}", remedy)
+        if state.lag_seconds > LONG_WAIT_SECONDS:
+            holds = state.lag_seconds > conf.settings().EVENT_RETENTION
+            yield Finding(
+                "error" if holds else "warning",
+                "subscription-lag",
+                f"{which} is {spell(state.lag_seconds)} behind{', and keeps old events from being dropped' * holds}.",
+                f"Run its consumer, give it more shards, or remove it: {removal}.",
+            )
+        elif not state.declared and state.kind != "sql":
+            message = f"{which} is not in this code, and events are kept until it has read them."
+            level: Level = "warning" if state.lag_seconds > OLD_SECONDS else "note"
+            yield Finding(level, "subscription-unknown", message, f"If it is gone for good: {removal}.")

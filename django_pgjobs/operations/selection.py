@@ -92,9 +92,8 @@ class Selection:
         if self.since and self.before and self.since >= self.before:
             raise ValueError("The range of dates ends before it starts.")
 
-    def of(self, model: type[JobRecord], database: str | None = None) -> QuerySet[Any]:
-        jobs = model._default_manager.using(connection_for(database).alias)
-        is_open, when = issubclass(model, Job), date_field(model)
+    def narrow(self, jobs: QuerySet[Any]) -> QuerySet[Any]:
+        is_open, when = issubclass(jobs.model, Job), date_field(jobs.model)
         if self.ids is not None:
             jobs = jobs.filter(conditions.among(self.ids))
         if self.queues:

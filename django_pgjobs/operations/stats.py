@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+from django_pgjobs.models import Worker
 from django_pgjobs.store.databases import connection_for
 from django_pgjobs.store.reports import counts, reading
 from django_pgjobs.store.reports.workers import WorkerStats, workers
@@ -69,3 +70,9 @@ def stats(*, database: str | None = None, exact: bool = True) -> Stats:
         for name in sorted(names)
     }
     return Stats(connection.alias, queues, crew)
+
+
+def served(worker: Worker | WorkerStats) -> str:
+    """Its queues, in words."""
+    but = f" but {', '.join(worker.exclude_queues)}" if worker.exclude_queues else ""
+    return ("all" if worker.queues is None else ", ".join(worker.queues)) + but

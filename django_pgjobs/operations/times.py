@@ -125,3 +125,8 @@ def relative(when: dt.datetime) -> str:
     if abs(seconds) < 1:
         return "just now"
     return f"{spell(round(seconds))} ago" if seconds > 0 else f"in {spell(round(-seconds))}"
+
+
+def exactly(when: dt.datetime) -> str:
+    local = timezone.localtime(when) if timezone.is_aware(when) else when
+    return f"{local:%Y-%m-%d %H:%M:%S %Z}".strip()

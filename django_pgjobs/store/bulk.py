@@ -52,12 +52,9 @@ def note_reruns(cursor: Cursor, successors: Mapping[int, int]) -> None:
 
 
 def enqueue_unrouted_copy(cursor: Cursor, archived_id: int, overrides: Mapping[str, object]) -> int:
-    """For a job that only the workers' code defines. Its meta stays with it when one routes it."""
+    """For a job that only the workers' code defines."""
     sql = """
-        SELECT pgjobs_insert_unrouted(name, kwargs::text, %s::jsonb, options ->> 'module'), meta::text
+        SELECT pgjobs_insert_unrouted(name, kwargs::text, %s::jsonb, options ->> 'module', meta::text)
         FROM pgjobs_archive WHERE id = %s::bigint
     """
-    job_id, meta = one(cursor, sql, as_json(overrides), archived_id)
-    if meta is not None:
-        cursor.execute("UPDATE pgjobs_job SET meta = %s::json WHERE id = %s::bigint", [meta, job_id])
-    return int(job_id)
+    return int(one(cursor, sql, as_json(overrides), archived_id)[0])

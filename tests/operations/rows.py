@@ -16,7 +16,7 @@ def ago(**duration):
 def sql(statement, *params):
     with connection.cursor() as cursor:
         cursor.execute(statement, params or None)
-        return cursor.fetchall() if cursor.description else None
+        return cursor.fetchall() if cursor.description is not None else None
 
 
 def _ended(model, status, fields):

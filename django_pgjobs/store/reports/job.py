@@ -12,12 +12,13 @@ class Hold(NamedTuple):
     cancel_requested: bool | None = None
     worker_id: int | None = None
     is_due: bool = False
+    rules: str | None = None
 
 
 def hold(cursor: Cursor, job_id: int) -> Hold:
     sql = """
         SELECT waiting_for, expires_at, cancel_requested, (SELECT worker_id FROM pgjobs_claim WHERE id = claim),
-            run_at <= statement_timestamp()
+            run_at <= statement_timestamp(), rules::text
         FROM pgjobs_job WHERE id = %s::bigint
     """
     return Hold(*one(cursor, sql, job_id) or ())
