@@ -51,7 +51,7 @@ class Ticket(models.Model):
 
 
 class Dependency(models.Model):
-    """The child runs once the parent has succeeded. The parent's end is copied here, so it outlives the archive."""
+    """The child runs once the parent has succeeded. Its end is copied here, to outlive the archive."""
 
     id = models.BigAutoField(primary_key=True)
     child_id = models.BigIntegerField(db_index=True)

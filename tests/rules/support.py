@@ -123,7 +123,9 @@ def elsewhere(function, *args):
 
 def until_blocked():
     """Wait until a statement on this database waits for a lock."""
-    sql = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
+    sql = """
+        SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'
+    """
     with connect(autocommit=True) as watcher:
         until(lambda: watcher.execute(sql).fetchone()[0])
 
