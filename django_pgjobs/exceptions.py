@@ -72,3 +72,7 @@ class UnsupportedValue(TypeError, ValueError):
 
 class UnknownType(LookupError):
     """A stored value has a type that this code has not registered."""
+
+
+class ClaimLost(Exception):
+    """Another worker has the work now, so this attempt's writes are rolled back."""

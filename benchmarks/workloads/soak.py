@@ -1,4 +1,4 @@
-"""Thirty minutes of jobs, retries, rules, a schedule and a topic, with an old snapshot through the middle ten.
+"""Thirty minutes of jobs, retries, rules, a schedule and a topic; an old snapshot in the middle ten.
 
 The producer keeps a fixed pace, so a queue that slows down shows as latency. Retention is one minute.
 """

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import datetime as dt
 import functools
 import inspect
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from django.db import connections, transaction
@@ -18,59 +17,27 @@ from django_pgjobs import codec, conf
 from django_pgjobs.exceptions import (
     Abort,
     Cancel,
+    ClaimLost,
     InvalidJob,
     JobTimeout,
     Snooze,
     UnknownJob,
-    UnknownType,
     WorkerLost,
 )
-from django_pgjobs.jobs import failures, middleware, registry
+from django_pgjobs.jobs import middleware, registry, setbacks
 from django_pgjobs.jobs.context import Context
+from django_pgjobs.jobs.hosts import AsyncHost, Host, Observer, SyncHost
 from django_pgjobs.jobs.log import log_attempt, logger
+from django_pgjobs.jobs.routing import route
 from django_pgjobs.signals import job_finished, job_started
 from django_pgjobs.store import outcomes
 from django_pgjobs.store.claims import Batch
-from django_pgjobs.store.records import UNROUTED, Claimed, Options, Outcome, Run, hand_back
+from django_pgjobs.store.records import UNROUTED, Claimed, Options, Outcome, hand_back
 
 if TYPE_CHECKING:
     from django_pgjobs.jobs.definition import JobFunction
 
 NO_OPTIONS = Options()
-# A job that loses its connection more often than this probably causes it, and starts to spend attempts.
-FREE_DROPS = 10
-
-
-class Host(Protocol):
-    """Where an attempt runs."""
-
-    database: str
-
-    def report_progress(self, attempt: Attempt) -> None: ...
-
-    def blames_database(self, exception: BaseException) -> bool:
-        """Whether the job failed only because the queue's database went away."""
-
-
-class SyncHost(Host, Protocol):
-    def call(self, attempt: Attempt, arguments: dict[str, Any]) -> Any:
-        """Return `attempt.invoke(arguments)`, under the attempt's timeout."""
-
-
-class AsyncHost(Host, Protocol):
-    def acall(self, attempt: Attempt, arguments: dict[str, Any]) -> Awaitable[Any]: ...
-
-
-class Observer(Protocol):
-    """Calls the function in a job's stead, and hears how the attempt ended. Finishing never raises."""
-
-    def invoke(self) -> Any: ...
-    def finish(self) -> None: ...
-    async def afinish(self) -> None: ...
-
-
-class ClaimLost(Exception):
-    """Another worker has the job now, so this attempt's writes are rolled back."""
 
 
 class Attempt:
@@ -198,7 +165,7 @@ class Attempt:
         if type(arguments) is not dict:
             raise Abort("The stored arguments are not a JSON object.")
         if self.batch.queue == UNROUTED:
-            self.outcome = self._route(job, arguments)
+            self.outcome = route(self, job, arguments)
             return None
         if job.takes_context:
             self._context(host)
@@ -260,77 +227,7 @@ class Attempt:
 
     def _fail(self, host: Host, exception: BaseException, arguments: dict[str, Any] | None) -> None:
         self.exception, self.result = exception, None
-        outcome = self.outcome = Outcome(self.id, self.batch.token, "dead", progress=self.progress)
-        if self.freed_keys is not None:
-            outcome.status = "succeeded"
-        elif isinstance(exception, Snooze):
-            outcome.status, outcome.spent, outcome.delay = "pending", False, exception.delay
-            return
-        elif isinstance(exception, Cancel):
-            outcome.status = "cancelled"
-        elif isinstance(exception, ClaimLost):
-            outcome.status, outcome.spent = "pending", False
-            return
-        elif self._is_not_understood(exception, arguments):
-            self._put_off(outcome, exception)
-            return
-        elif self.options.dropped < FREE_DROPS and host.blames_database(exception):
-            outcome.status, outcome.spent, outcome.delay = "pending", False, 0.1 * 2**self.options.dropped
-            outcome.options = {"dropped": self.options.dropped + 1}
-        elif not isinstance(exception, Abort):
-            outcome.delay = self._retry_delay(exception)
-            outcome.status = "dead" if outcome.delay is None else "pending"
-        outcome.error = failures.describe(exception, self._secrets())
-
-    def _retry_delay(self, exception: BaseException) -> float | None:
-        if self.job is None:
-            return None
-        policy = self.job.policy
-        attempt = self.claimed.attempt - self.options.prior_attempts
-        if attempt < (self.options.max_attempts or policy.max_attempts) and isinstance(
-            exception, policy.retry_on
-        ):
-            return failures.backoff(policy, attempt, exception)
-        return None
-
-    def _is_not_understood(self, exception: BaseException, arguments: dict[str, Any] | None) -> bool:
-        """Whether newer code, which may be on its way, could run the job."""
-        if arguments is None:
-            return isinstance(exception, UnknownJob | UnknownType)
-        if not isinstance(exception, TypeError) or self.job is None:
-            return False
-        try:
-            self.job.parameters.check(arguments)
-        except TypeError:
-            return True
-        return False
-
-    def _put_off(self, outcome: Outcome, exception: BaseException) -> None:
-        waited, grace = self.options.put_off_for, conf.settings().UNKNOWN_JOB_GRACE
-        outcome.started = outcome.spent = False
-        if waited == 0 or waited >= grace:
-            outcome.error = failures.describe(UnknownJob(str(exception)))
-        if waited < grace:
-            outcome.status, outcome.delay = "pending", min(max(waited / 4, 2), 300, grace)
-            outcome.options = {"put_off_for": waited + outcome.delay}
-        if self.batch.queue == UNROUTED:
-            # Without rules it no longer holds up ordered jobs.
-            outcome.route = Run(self.claimed.name, UNROUTED, 100)
-
-    def _route(self, job: JobFunction[..., Any, Any], arguments: dict[str, Any]) -> Outcome:
-        try:
-            job.parameters.check(arguments)
-        except TypeError as error:
-            raise UnknownJob(str(error)) from None
-        overrides = dict(self.options.route or {})
-        if "run_after" in overrides:
-            overrides["run_after"] = dt.datetime.fromisoformat(overrides["run_after"])
-        try:
-            run = job.using(**overrides).prepare_named(arguments).run
-        except Exception as error:
-            raise Abort(f"The job cannot be given its options and rules: {error}") from error
-        options = msgspec.to_builtins(run.options or NO_OPTIONS) | {"route": None}
-        return hand_back(self.id, self.batch.token, route=run, options=options)
+        self.outcome = setbacks.outcome_of(self, host, exception, arguments)
 
     def _context(self, host: Host) -> Context:
         if self.context is None:
@@ -350,19 +247,10 @@ class Attempt:
         self.progress = progress
         report(self)
 
-    def _secrets(self) -> list[Any]:
-        """Read from the row, since the job may have changed its arguments."""
-        names = {*(self.options.sensitive or ()), *(self.job.policy.sensitive if self.job else ())}
-        try:
-            arguments = codec.decode(self.claimed.arguments or "") if names else {}
-            return [arguments[name] for name in names if name in arguments]
-        except Exception:
-            return []
-
     def _end(self, host: Host, started: float) -> None:
         self.seconds = time.monotonic() - started
         if self.exception is not None or logger.isEnabledFor(logging.INFO):
-            log_attempt(self, has_secrets=self.exception is not None and bool(self._secrets()))
+            log_attempt(self, has_secrets=self.exception is not None and bool(setbacks.secrets_of(self)))
         if job_finished.receivers and self.job is not None:
             job_finished.send_robust(
                 self.job, context=self._context(host), status=self.status, exception=self.exception

@@ -45,7 +45,8 @@ from django_pgjobs.store.lookup import JobState
 from django_pgjobs.store.records import OnFailure, Options, Run
 
 if TYPE_CHECKING:
-    from django_pgjobs.jobs.attempt import Attempt, Observer
+    from django_pgjobs.jobs.attempt import Attempt
+    from django_pgjobs.jobs.hosts import Observer
 
 P = ParamSpec("P")
 # What a plain call returns, and the job's result. They differ for `async def`.
