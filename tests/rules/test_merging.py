@@ -8,6 +8,7 @@ import pytest
 from django.db import connection, transaction
 
 from django_pgjobs import Concurrency, Debounce, Ordered, Throttle, Unique, enqueue_many, job
+from django_pgjobs.jobs import control
 from django_pgjobs.models import ArchivedJob, Job, RuleState, Ticket
 from tests.app.jobs import noop
 from tests.app.models import Note
@@ -249,6 +250,39 @@ def test_a_key_does_not_deadlock_with_the_applications_own_row():
     assert status(second.result(30)) == "pending"
 
 
+def test_a_merge_does_not_deadlock_with_a_cancel():
+    first, second = unique.enqueue(1), unique.enqueue(2)
+    with transaction.atomic():
+        assert unique.enqueue(2) == second
+        cancelling = in_thread(control.cancel, ids(first, second))
+        until_blocked()
+        third = unique.enqueue(1)
+    assert cancelling.result(30) == ids(first, second)
+    assert status(third) == "pending"
+
+
+def test_a_merge_that_waited_for_a_claim_does_not_hold_up_its_outcome(hand):
+    first = unique.enqueue(1)
+    waited = threading.Event()
+    succeeded = threading.Event()
+
+    def enqueue_and_stay():
+        with transaction.atomic():
+            unique.enqueue(1)
+            waited.set()
+            succeeded.wait(30)
+
+    with hand.connection.transaction():
+        hand.claim(1)
+        staying = in_thread(enqueue_and_stay)
+        until_blocked()
+    waited.wait(30)
+    hand.succeed(first.id)
+    succeeded.set()
+    staying.result(30)
+    assert status(first) == "succeeded"
+
+
 def impatiently(enqueue, *args):
     with transaction.atomic(), connection.cursor() as cursor:
         cursor.execute("SET LOCAL lock_timeout = '10ms'")
@@ -352,7 +386,7 @@ def test_the_other_keys_of_a_debounced_job_follow_its_arguments():
 
 
 def test_sensitive_arguments_are_never_left_in_a_keys_state(hand):
-    handle, *_ = enqueue_many(debounced_secret.prepare(1, f"hunter{n}") for n in range(150))
+    handle, *_ = enqueue_many(debounced_secret.prepare(1, f"hunter{n // 2}") for n in range(300))
     assert "hunter" not in str(list(RuleState.objects.values()))
     until(hand.claim)
     assert hand.arguments[handle.id]["token"] == "hunter149"

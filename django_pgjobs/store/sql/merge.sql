@@ -5,7 +5,7 @@
 -- Besides `job` and `until`, the state of a `Debounce` key has:
 --   at, deadline   the latest enqueue, and the end of `max_wait`
 --   merges         how many enqueues have merged into the job
---   arguments      the latest arguments, if the job's row does not have them
+--   arguments      set when the job's row is out of date: the latest arguments, or null if it has those
 
 CREATE OR REPLACE FUNCTION pgjobs_merge_rules(run jsonb)
 RETURNS TABLE (kind text, key text, while_running boolean, micros bigint, max_micros bigint)
@@ -50,14 +50,15 @@ BEGIN
         IF NOT run ? 'merge' THEN
             ids := ids || pgjobs_insert(json_build_array(run));
             CONTINUE;
-        ELSIF contested IS NOT NULL THEN
-            IF contested ?| ARRAY(SELECT key FROM pgjobs_merge_rules(run)) THEN
-                ids := ids || pgjobs_insert_twin(run, moment);
-                CONTINUE;
-            END IF;
+        ELSIF contested IS NULL THEN
+            job := -pgjobs_merge(run, moment, NULL);
+        ELSE
+            job := CASE WHEN contested ?| ARRAY(SELECT key FROM pgjobs_merge_rules(run)) THEN 0
+                        ELSE -pgjobs_merge(run, moment, NULL) END;
         END IF;
-        job := -pgjobs_merge(run, moment, NULL);
-        IF job IS NULL THEN
+        IF job = 0 THEN
+            job := pgjobs_insert_twin(run, moment);
+        ELSIF job IS NULL THEN
             job := (pgjobs_insert(json_build_array(run)))[1];
             PERFORM pgjobs_occupy_keys(run, job, moment);
         END IF;
@@ -75,36 +76,55 @@ BEGIN
     FROM pgjobs_merge_rules(run);
 END $$;
 
--- Whether the job's code has begun, not counting the claim `token`; NULL if it has ended.
--- A job that is not running now cannot start before this transaction ends, because claims skip a row that
--- has this lock, and so it will see what the transaction wrote.
-CREATE OR REPLACE FUNCTION pgjobs_hold(job bigint, token bigint, even_if_begun boolean, OUT begun boolean)
+-- Says whether a job is `unstarted` (the claim `token` does not count), `begun` or `ended`; or `unknown`.
+-- An unstarted job cannot start before this transaction ends, because claims skip a row that has this lock,
+-- and so it will see what the transaction wrote. With `even_if_begun`, nor can one that awaits a retry.
+CREATE OR REPLACE FUNCTION pgjobs_hold(job bigint, token bigint, even_if_begun boolean) RETURNS text
 LANGUAGE plpgsql AS $$
+DECLARE
+    began timestamptz := clock_timestamp();
+    held boolean;
+    seen record;
 BEGIN
-    PERFORM FROM pgjobs_job WHERE id = job AND claim IS NULL AND (even_if_begun OR started_at IS NULL) FOR KEY SHARE;
-    IF NOT FOUND AND even_if_begun AND pgjobs_has_fixed_snapshot() THEN
-        IF EXISTS (SELECT FROM pgjobs_job WHERE id = job) THEN
-            RAISE serialization_failure USING MESSAGE = 'The job may have ended since this snapshot.';
+    LOOP
+        PERFORM FROM pgjobs_job WHERE id = job AND claim IS NULL AND (even_if_begun OR started_at IS NULL)
+        FOR KEY SHARE SKIP LOCKED;
+        held := FOUND;
+        -- Read again: a claim may have committed in the meantime.
+        SELECT claim, started_at IS NULL AS unstarted INTO seen FROM pgjobs_job WHERE id = job;
+        IF NOT FOUND THEN
+            RETURN 'ended';
+        ELSIF seen.claim = token OR (held AND seen.unstarted) THEN
+            RETURN 'unstarted';
+        ELSIF seen.claim IS NOT NULL AND even_if_begun AND pgjobs_has_fixed_snapshot() THEN
+            RETURN 'unknown';
+        ELSIF held OR seen.claim IS NOT NULL OR NOT (even_if_begun OR seen.unstarted) THEN
+            RETURN 'begun';
         END IF;
-    END IF;
-    -- Read again: a claim may have committed while the lock was being taken, or been handed back since.
-    SELECT CASE WHEN claim = token THEN false ELSE started_at IS NOT NULL OR NOT FOUND END INTO begun
-    FROM pgjobs_job WHERE id = job;
+        CONTINUE WHEN pgjobs_await_row(job);
+        IF pgjobs_should_give_way(began) THEN
+            RETURN 'unknown';
+        END IF;
+    END LOOP;
 END $$;
 
 -- Merges an enqueue that was made at `moment` into the job that holds one of its keys, and returns that job.
+-- Returns NULL if there is none, and 0 if it cannot tell.
 CREATE OR REPLACE FUNCTION pgjobs_merge(run jsonb, moment bigint, token bigint) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
     rule record;
     job bigint;
-    begun boolean;
+    stage text;
 BEGIN
     FOR rule IN SELECT * FROM pgjobs_merge_rules(run) given, pgjobs_newest_state(given.key) LOOP
         job := (rule.state -> 'job')::bigint;
         CONTINUE WHEN job IS NULL OR (rule.kind = 'throttle' AND (rule.state -> 'until')::bigint <= moment);
-        begun := pgjobs_hold(job, token, rule.while_running IS TRUE);
-        CONTINUE WHEN (rule.kind = 'throttle' OR NOT begun OR (begun AND rule.while_running)) IS NOT TRUE;
+        stage := pgjobs_hold(job, token, rule.while_running IS TRUE);
+        IF stage = 'unknown' THEN
+            RETURN 0;
+        END IF;
+        CONTINUE WHEN NOT (rule.kind = 'throttle' OR stage = 'unstarted' OR (stage = 'begun' AND rule.while_running IS TRUE));
         -- A twin may be older than the arguments that the job has by now.
         IF rule.kind = 'debounce' AND (token IS NULL OR (rule.state -> 'at')::bigint <= moment) THEN
             PERFORM pgjobs_save_key(rule.key, pgjobs_debounce(rule.state, run, moment, rule.micros));
@@ -143,6 +163,8 @@ BEGIN
     -- the end the row is left for its claim to update. Secrets stay in the row, which knows to drop them.
     IF merges > 100 AND run #> '{options, sensitive}' IS NULL THEN
         RETURN state || jsonb_build_object('arguments', run -> 'arguments');
+    ELSIF merges > 100 AND (SELECT kwargs::text FROM pgjobs_job WHERE id = job) = run ->> 'arguments' THEN
+        RETURN state || '{"arguments": null}';
     END IF;
     PERFORM pgjobs_catch_up(job, run ->> 'arguments', pgjobs_moment(quiet));
     RETURN state;
@@ -152,8 +174,8 @@ END $$;
 CREATE OR REPLACE FUNCTION pgjobs_catch_up(job bigint, arguments text, due timestamptz) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    UPDATE pgjobs_job SET kwargs = arguments::json, waiting_for = NULL, run_at = greatest(run_at, due),
-        expires_at = expires_at + (greatest(run_at, due) - run_at)
+    UPDATE pgjobs_job SET kwargs = coalesce(arguments::json, kwargs), waiting_for = NULL,
+        run_at = greatest(run_at, due), expires_at = expires_at + (greatest(run_at, due) - run_at)
     WHERE id = job;
 END $$;
 

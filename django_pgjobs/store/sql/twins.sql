@@ -15,9 +15,28 @@ EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
     RETURN false;
 END $$;
 
+-- Waits a while for a job's row that is being claimed or cancelled. Returns whether it came free.
+CREATE OR REPLACE FUNCTION pgjobs_await_row(job bigint) RETURNS boolean
+LANGUAGE plpgsql SET lock_timeout = '200ms' AS $$
+BEGIN
+    PERFORM FROM pgjobs_job WHERE id = job FOR KEY SHARE;
+    -- Let go again: if the job is running now, its outcome would have to wait for the caller.
+    RAISE no_data_found;
+EXCEPTION
+    WHEN no_data_found THEN RETURN true;
+    WHEN lock_not_available OR deadlock_detected THEN RETURN false;
+END $$;
+
+-- An enqueue stops waiting when someone waits for it, since whoever it waits for may be among them. It asks
+-- well within the second that PostgreSQL allows a deadlock, which could fail either party's own statement.
+CREATE OR REPLACE FUNCTION pgjobs_should_give_way(began timestamptz) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (clock_timestamp() - began > nullif(current_setting('lock_timeout'), '0')::interval) IS TRUE
+        OR EXISTS (SELECT FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid)));
+END $$;
+
 -- Locks the keys of an enqueue. Returns NULL, or an object of those that it gave up on.
--- It gives up when someone waits for the caller, since the holder may be among them. It looks well within
--- the second that PostgreSQL allows a deadlock, which could otherwise fail either party's own statement.
 CREATE OR REPLACE FUNCTION pgjobs_wait_for_keys(names text[]) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -37,8 +56,7 @@ BEGIN
             RETURN NULL;
         END IF;
         gave_way := false;
-        EXIT WHEN clock_timestamp() - began > nullif(current_setting('lock_timeout'), '0')::interval
-            OR EXISTS (SELECT FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid)));
+        EXIT WHEN pgjobs_should_give_way(began);
     END LOOP;
     PERFORM set_config('pgjobs.gave_way', 'yes', true);
     RETURN (SELECT jsonb_object_agg(key_name, true) FROM unnest(names) key_name WHERE NOT pgjobs_try_keys(ARRAY[key_name], '1ms'));
@@ -59,6 +77,7 @@ DECLARE
     run jsonb;
     moment bigint;
     holders bigint[];
+    locked int;
     other bigint;
 BEGIN
     SELECT jsonb_path_query_first(rules, '$[*] ? (@.kind == "twin")') || jsonb_build_object(
@@ -70,14 +89,13 @@ BEGIN
         holders := ARRAY(SELECT id FROM pgjobs_job WHERE id = ANY (ARRAY(
             SELECT (pgjobs_key_state(key) -> 'job')::bigint FROM pgjobs_merge_rules(run))));
         PERFORM FROM pgjobs_job WHERE id = ANY (holders) FOR NO KEY UPDATE SKIP LOCKED;
-        GET DIAGNOSTICS other = ROW_COUNT;
+        GET DIAGNOSTICS locked = ROW_COUNT;
     END IF;
-    IF (other = cardinality(holders)) IS NOT TRUE THEN
+    IF (locked = cardinality(holders)) IS NOT TRUE THEN
         RETURN jsonb_build_object('run_at', clock_timestamp() + interval '10 ms'
             + least((clock_timestamp() - pgjobs_moment(moment)) / 100, interval '1 second'));
     END IF;
 
-    other := NULL;
     -- A later job that has parents may be waiting for the twin, which then must not wait for it.
     IF NOT EXISTS (SELECT FROM pgjobs_job WHERE id = ANY (holders) AND id > twin AND rules @> '[{"kind": "parents"}]')
     THEN
