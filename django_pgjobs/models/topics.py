@@ -9,7 +9,7 @@ from django.db.models.functions import Now
 from django_pgjobs.models.fields import CurrentTransactionId, NameField, TransactionIdField, ValueField
 
 
-class SnapshotField(models.Field):  # type: ignore[type-arg]
+class SnapshotField(models.Field):
     def db_type(self, connection: Any) -> str:
         return "pg_snapshot"
 

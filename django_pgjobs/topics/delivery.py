@@ -6,9 +6,8 @@ from collections.abc import Callable
 
 from django.db import connections, transaction
 
-from django_pgjobs.exceptions import Abort, JobTimeout, Snooze, WorkerLost
+from django_pgjobs.exceptions import Abort, ClaimLost, JobTimeout, Snooze, WorkerLost
 from django_pgjobs.jobs import failures
-from django_pgjobs.jobs.attempt import ClaimLost
 from django_pgjobs.store.records import Cursor, Error
 from django_pgjobs.store.topics import consume
 from django_pgjobs.store.topics.consume import Claim, Page, Trouble

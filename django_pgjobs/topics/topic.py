@@ -83,7 +83,7 @@ class Topic:
     def subscribe(self, name: str, **options: Unpack[SubscriptionOptions]) -> Callable[[F], F]:
         """Decorate a function that is to get each event once, in lists. The name keeps its position."""
         if callable(name):
-            raise TypeError(f'A subscription needs a name: @topic.subscribe("{name.__name__}").')
+            raise TypeError('A subscription needs a name, as in @topic.subscribe("search").')
 
         def declare(function: F) -> F:
             Handler(self.name, name, function, options)

@@ -5,7 +5,7 @@ import enum
 
 from django_pgjobs.store.topics.consume import Trouble
 
-# An event has killed its process this often, the later times with no other batch beside it.
+# An event has killed its process this often, the later times with no other failing batch beside it.
 MOST_LOSSES = 3
 # A dropped connection is rarely the event's doing.
 MOST_DROPS = 10

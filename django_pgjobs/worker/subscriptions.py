@@ -8,13 +8,12 @@ from collections.abc import Callable
 
 import psycopg
 from django.db import Error as DjangoDatabaseError
-from django.db import connections
+from django.db import OperationalError, connections, transaction
 
-from django_pgjobs.exceptions import JobTimeout
-from django_pgjobs.jobs.attempt import ClaimLost
+from django_pgjobs.exceptions import ClaimLost, JobTimeout
 from django_pgjobs.store.records import Cursor
 from django_pgjobs.store.topics import consume
-from django_pgjobs.store.topics.consume import Page, Ready
+from django_pgjobs.store.topics.consume import Claim, Page, Ready
 from django_pgjobs.topics.delivery import Delivery
 from django_pgjobs.topics.subscribers import Subscriber, all_subscribers
 from django_pgjobs.worker.config import Config
@@ -36,16 +35,27 @@ class Turn:
         self._worker = worker
 
     def run(self, seat: Seat, /) -> None:
-        subscriber, ready = self._subscriber, self.ready
+        subscriber = self._subscriber
         try:
-            with connections[seat.database].cursor() as cursor:
-                claim = consume.claim(cursor, ready.subscription, ready.shard, subscriber.types, self._worker)
-            if claim is not None:
+            if (claim := self._claim(seat.database)) is not None:
                 self.had_batch = True
                 self._deliver(seat, Delivery(subscriber, claim, seat.database))
         except (psycopg.Error, DjangoDatabaseError) as error:
             logger.warning("%s cannot use the database and will try again: %s", subscriber, error)
             time.sleep(0.2)
+
+    def _claim(self, database: str) -> Claim | None:
+        arguments = self.ready.subscription, self.ready.shard, self._subscriber.types, self._worker
+        with connections[database].cursor() as cursor:
+            try:
+                return consume.claim(cursor, *arguments)
+            except OperationalError as error:
+                if not isinstance(error.__cause__, psycopg.errors.QueryCanceled):
+                    raise
+            # Opening a window on a long backlog can outlast the project's statement timeout.
+            with transaction.atomic(database):
+                consume.lift_statement_timeout(cursor)
+                return consume.claim(cursor, *arguments)
 
     def _deliver(self, seat: Seat, delivery: Delivery) -> None:
         try:
@@ -146,9 +156,11 @@ class Subscriptions:
         return []
 
     def _may_start(self, due: list[Ready]) -> list[Ready]:
-        """An event that may have killed a process runs alone, so that no other batch shares the blame."""
-        if any(turn.ready.suspect for turn in self._in_hand):
-            return []
+        """An event that may have killed a process runs beside no other failing batch, so the blame is clear."""
+        running = [turn.ready for turn in self._in_hand if turn.ready.failing]
+        healthy = [ready for ready in due if not ready.failing]
+        if any(ready.suspect for ready in running):
+            return healthy
         if suspects := [ready for ready in due if ready.suspect]:
-            return [] if self._in_hand else suspects[:1]
+            return healthy if running else [suspects[0], *healthy]
         return due

@@ -29,7 +29,7 @@ def state(name):
 def sql(statement, *params):
     with connection.cursor() as cursor:
         cursor.execute(statement, params or None)
-        return cursor.fetchall() if cursor.description else None
+        return cursor.fetchall() if cursor.description is not None else None
 
 
 def need(found, what):

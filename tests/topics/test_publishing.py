@@ -14,6 +14,7 @@ from django_pgjobs.topics.inline import run_subscribers
 from tests.app.jobs import echo
 from tests.app.models import Note
 from tests.topics.jobs import receipt
+from tests.topics.support import sql
 
 topic = Topic("t")
 
@@ -44,6 +45,16 @@ def test_publish_many_is_all_or_none_across_statements(transactional_db, monkeyp
     assert list(StoredEvent.objects.order_by("id").values_list("id", "payload")) == list(
         zip(ids, range(5), strict=True)
     )
+
+
+def test_ids_are_right_when_others_draw_some_meanwhile(db):
+    sql("""
+        CREATE FUNCTION draw() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN PERFORM nextval(''pgjobs_event_id_seq'') WHERE NEW.id % 3 = 0; RETURN NEW; END';
+        CREATE TRIGGER draw BEFORE INSERT ON pgjobs_event FOR EACH ROW EXECUTE FUNCTION draw()
+    """)
+    ids = topic.publish_many(range(10)) + topic.publish_many(range(10))
+    assert ids == list(StoredEvent.objects.order_by("id").values_list("id", flat=True))
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from django_pgjobs.models import DeadJob, Subscription
 from django_pgjobs.topics import control
 from tests.app.jobs import echo
 from tests.app.models import Note
-from tests.support import until
+from tests.support import connect, until
 from tests.topics.support import declaring, noted, sql, state
 
 topic = Topic("t")
@@ -122,6 +122,20 @@ def test_one_thread_is_shared_between_jobs_and_a_long_backlog(start_worker):
     start_worker("--threads", "1", **declaring({"a": {**EARLIEST, "batch_size": 1, "innocent": True}}))
     until(lambda: noted("a"))
     assert echo.enqueue(1).wait(30) == 1
+
+
+def test_a_backlog_is_read_though_sizing_it_outlasts_the_statement_timeout(start_worker):
+    sql("SELECT pgjobs_register('t', 'a', 'handler', 'default', NULL, 1, true)")
+    id = topic.publish(0)
+    with connect() as blocker:
+        blocker.execute("LOCK pgjobs_position IN SHARE MODE")
+        start_worker(options={"options": "-c statement_timeout=500"}, **declaring({"a": EARLIEST}))
+        claiming = """
+            SELECT FROM pg_stat_activity WHERE datname = current_database() AND state = 'active'
+            AND query ~ '^SELECT . FROM pgjobs_claim_batch' AND query_start < now() - interval '0.7 s'
+        """
+        until(lambda: sql(claiming))
+    assert until(lambda: noted("a")) == [id]
 
 
 def test_a_subscription_follows_its_queue(burst):

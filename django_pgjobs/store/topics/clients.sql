@@ -26,8 +26,8 @@ BEGIN
         WHEN octet_length(payload::text) > 16777216 THEN 'payload is past the limit of 16 MiB'
         WHEN payload::text::jsonb @? 'strict $.**{102}' THEN 'payload is nested more than 100 deep'
     END);
-    RETURN (pgjobs_insert_events(
-        btrim(topic), coalesce(btrim(type), ''), key, NULL, replace(payload::text, E'\n', ' '), NULL))[1];
+    RETURN lower(pgjobs_insert_events(
+        btrim(topic), coalesce(btrim(type), ''), key, NULL, replace(payload::text, E'\n', ' '), NULL));
 END $$;
 
 CREATE OR REPLACE FUNCTION pgjobs_subscribe(

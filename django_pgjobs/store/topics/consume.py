@@ -17,6 +17,7 @@ class Ready(NamedTuple):
     # -1 if the subscription has been removed.
     shard: int
     wait: float
+    # Its last batch failed, or it is still looking for a bad event.
     failing: bool
     # Its next event was being handled alone when a process died.
     suspect: bool
@@ -102,6 +103,10 @@ def claim(
         sql += " WHERE set_config('synchronous_commit', 'off', true) IS NOT NULL"
     token, abandoned, *trouble = one(cursor, sql, subscription, shard, _types(types), worker, CLAIM_SECONDS)
     return None if token is None else Claim(subscription, shard, token, abandoned, Trouble(*trouble))
+
+
+def lift_statement_timeout(cursor: Cursor) -> None:
+    cursor.execute("SET LOCAL statement_timeout = 0")
 
 
 def read(cursor: Cursor, claim: Claim, types: Sequence[str] | None, most: int) -> Page | None:

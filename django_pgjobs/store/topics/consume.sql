@@ -49,7 +49,7 @@ DECLARE
     this_snapshot pg_snapshot := pgjobs_snapshot();
 BEGIN
     RETURN QUERY
-    SELECT asked, coalesce(pos.shard, -1), pgjobs_held_for(pos), pos.error IS NOT NULL,
+    SELECT asked, coalesce(pos.shard, -1), pgjobs_held_for(pos), pos.error IS NOT NULL OR pos.cap IS NOT NULL,
            (pos.token IS NULL AND pos.losses > 0 AND pos.cap = 1) IS TRUE
     FROM unnest(subscriptions) asked
     LEFT JOIN pgjobs_subscription sub ON sub.id = asked

@@ -1,12 +1,12 @@
 """Inserting events."""
 
+import itertools
+import re
 from collections.abc import Mapping, Sequence
-
-import msgspec
 
 from django_pgjobs.store.records import Cursor, as_json, one
 
-_decode_ids = msgspec.json.Decoder(list[int]).decode
+_RANGE = re.compile(r"\[(\d+),(\d+)\)")
 
 
 def insert(
@@ -21,7 +21,11 @@ def insert(
     keys = (None, as_json(key)) if isinstance(key, list) else (key, None)
     sql = "SELECT pgjobs_insert_events(%s, %s, %s, %s::json, %s, %s)::text"
     (ids,) = one(cursor, sql, topic, type, *keys, "\n".join(payloads), digest)
-    return None if ids is None else _decode_ids(f"[{ids[1:-1]}]")
+    if ids is None:
+        return None
+    return list(
+        itertools.chain.from_iterable(range(int(low), int(high)) for low, high in _RANGE.findall(ids))
+    )
 
 
 def declare(cursor: Cursor, topic: str, digest: str | None, wants_earliest: Mapping[str, bool]) -> None:

@@ -37,15 +37,17 @@ LANGUAGE sql AS $$
     FROM jsonb_each(starts), (SELECT pgjobs_current_epoch() AS epoch, pgjobs_snapshot() AS since OFFSET 0) current
 $$;
 
--- Takes payloads one to a line, with one key for all or `keys` for each. Returns their ids in order,
+-- Takes payloads one to a line, with one key for all or `keys` for each. Returns their ids, which ascend;
 -- or NULL, having done nothing, if the subscriptions that `declared` stands for must be declared first.
 CREATE OR REPLACE FUNCTION pgjobs_insert_events(
     to_topic text, of_type text, one_key text, keys json, payloads text, declared text)
-RETURNS bigint[] LANGUAGE plpgsql AS $$
+RETURNS int8multirange LANGUAGE plpgsql /* pinned plans */ AS $$
 DECLARE
     this_epoch int;
     ring_slot smallint;
-    ids bigint[];
+    low bigint := (SELECT last_value + is_called::int FROM pgjobs_event_id_seq);
+    high bigint;
+    inserted int;
 BEGIN
     IF declared IS NOT NULL
         AND NOT EXISTS (SELECT FROM pgjobs_declaration WHERE topic = to_topic AND digest = declared) THEN
@@ -53,12 +55,16 @@ BEGIN
     END IF;
     this_epoch := pgjobs_current_epoch();
     ring_slot := pgjobs_slot('pgjobs_event');
-    WITH inserted AS (
-        INSERT INTO pgjobs_event (topic, type, key, epoch, slot, bytes, payload)
-        SELECT to_topic, of_type, coalesce(own_key, one_key), this_epoch, ring_slot, octet_length(line), line::json
-        FROM ROWS FROM (string_to_table(payloads, E'\n'), json_array_elements_text(keys)) given (line, own_key)
-        RETURNING id)
-    SELECT array_agg(id) INTO ids FROM inserted;
+    INSERT INTO pgjobs_event (topic, type, key, epoch, slot, bytes, payload)
+    SELECT to_topic, of_type, coalesce(own_key, one_key), this_epoch, ring_slot, octet_length(line), line::json
+    FROM ROWS FROM (string_to_table(payloads, E'\n'), json_array_elements_text(keys)) given (line, own_key);
+    GET DIAGNOSTICS inserted = ROW_COUNT;
+    high := currval('pgjobs_event_id_seq') + 1;
     PERFORM pgjobs_wake_workers();
-    RETURN ids;
+    -- RETURNING would slow the insert by a tenth. The ids are one run unless others drew some meanwhile.
+    IF inserted IN (1, high - low) THEN
+        RETURN int8multirange(int8range(high - inserted, high));
+    END IF;
+    RETURN (SELECT range_agg(int8range(id, id + 1)) FROM pgjobs_event
+            WHERE id >= low AND id < high AND slot = ring_slot AND txid = pg_current_xact_id());
 END $$;
