@@ -32,6 +32,10 @@ def _running_result(api: Api) -> type:
             _set(self, name, value := self._run.field(name))
             return value
 
+        def __repr__(self) -> str:
+            """Error trackers collect it, so it runs no query and shows no argument."""
+            return f"<TaskResult {self.task.module_path} #{self.id}, {self.status}>"
+
         def __reduce__(self) -> Any:
             fields = [getattr(self, name) for name in self.__dataclass_fields__]
             return object.__new__, (api.TaskResult,), fields

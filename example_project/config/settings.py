@@ -50,11 +50,11 @@ TEMPLATES = [
     }
 ]
 
-# The worker prints each email instead of sending it.
+# Emails go nowhere.
 if django.VERSION >= (6, 1):
-    MAILERS = {"default": {"BACKEND": "django.core.mail.backends.console.EmailBackend"}}
+    MAILERS = {"default": {"BACKEND": "django.core.mail.backends.dummy.EmailBackend"}}
 else:
-    EMAIL_BACKEND = "django.core.mail.backends.console.EmailBackend"
+    EMAIL_BACKEND = "django.core.mail.backends.dummy.EmailBackend"
 DEFAULT_FROM_EMAIL = "shop@example.com"
 
 # Where the worker reaches this site, which also plays the warehouse.

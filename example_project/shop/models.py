@@ -7,6 +7,7 @@ from django.db import models
 class Product(models.Model):
     name = models.CharField(max_length=100, unique=True)
     price = models.DecimalField(max_digits=8, decimal_places=2)
+    sold = models.PositiveIntegerField(default=0, editable=False)
 
     def __str__(self) -> str:
         return self.name

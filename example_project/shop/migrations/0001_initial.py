@@ -20,6 +20,7 @@ class Migration(migrations.Migration):
                 ),
                 ("name", models.CharField(max_length=100, unique=True)),
                 ("price", models.DecimalField(decimal_places=2, max_digits=8)),
+                ("sold", models.PositiveIntegerField(default=0, editable=False)),
             ],
         ),
         migrations.CreateModel(

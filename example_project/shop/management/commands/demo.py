@@ -1,9 +1,11 @@
 import os
+import random
 import secrets
 import signal
 import subprocess
 import sys
 import threading
+import time
 from argparse import ArgumentParser
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +18,7 @@ from django.core.servers.basehttp import ThreadedWSGIServer, WSGIRequestHandler
 from django.core.wsgi import get_wsgi_application
 
 from django_pgjobs import JobFailed, get_job
-from shop.samples import enqueue_samples
+from shop import samples
 
 
 class Command(BaseCommand):
@@ -32,10 +34,14 @@ class Command(BaseCommand):
         try:
             call_command("migrate", verbosity=0)
             with site(port) as url, worker(url) as process:
-                self.report(enqueue_samples())
+                self.report(samples.enqueue_samples())
                 if not once:
+                    samples.fill_the_admin()
                     self.invite(url)
-                    raise CommandError(f"The worker exited with status {process.wait()}.")
+                    while process.poll() is None:
+                        time.sleep(random.uniform(1, 5))
+                        samples.place_random_order()
+                    raise CommandError(f"The worker exited with status {process.returncode}.")
         except KeyboardInterrupt:
             if once:
                 raise CommandError("Interrupted.") from None
@@ -80,7 +86,7 @@ def site(port: int) -> Iterator[str]:
 
 @contextmanager
 def worker(shop_url: str) -> Iterator[subprocess.Popen[bytes]]:
-    command = [sys.executable, sys.argv[0], "runworker", "--processes", "2"]
+    command = [sys.executable, sys.argv[0], "runworker", "--processes", "2", "--verbosity", "0"]
     # In a session of its own, so that Ctrl-C asks it to stop once, through this process.
     with subprocess.Popen(
         command, env=os.environ | {"SHOP_URL": shop_url}, start_new_session=True
