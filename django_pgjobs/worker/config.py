@@ -23,6 +23,11 @@ class Config:
     start_method: str = "fork" if sys.platform == "linux" else "spawn"
 
     @property
+    def spare_processes(self) -> int:
+        """A child that is due for recycling can wait long for one job, while its other threads stand idle."""
+        return int(bool(self.max_jobs or self.max_memory) and self.threads > 1)
+
+    @property
     def max_connections(self) -> int:
         """Per child: its threads, its dispatcher and the ORM calls of async jobs. Then the keeper's three."""
-        return self.processes * (self.threads + 2) + 3
+        return (self.processes + self.spare_processes) * (self.threads + 2) + 3

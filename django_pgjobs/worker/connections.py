@@ -54,12 +54,13 @@ class ThreadConnections:
     def __init__(self, database: str) -> None:
         # Those that have been opened. While there are none, a job pays nothing for this class.
         self.open: list[Any] = []
-        self._queue_wrapper: Any = connections[database]
+        wrapper: Any = connections[database]
+        self._queue_wrapper = wrapper
         self._is_waiting = self._gives_up = False
         self._opened_at = 0.0
         self._cancelling = threading.Lock()
-        self._plain_connect = self._queue_wrapper.connect
-        self._queue_wrapper.connect = self._connect_patiently
+        self._plain_connect = wrapper.connect
+        vars(wrapper)["connect"] = self._connect_patiently
         _budget.wrappers.append(self._queue_wrapper)
         _current.connections = self
         # Start-up code may have opened some, which would go unwatched.
@@ -104,8 +105,9 @@ class ThreadConnections:
         except (JobTimeout, Cancel):
             self.cancel_queries()
             pgconn = context["connection"].connection.pgconn
+            give_up_at = time.monotonic() + 1
             with suppress(psycopg.Error):
-                while pgconn.transaction_status == TransactionStatus.ACTIVE:
+                while pgconn.transaction_status == TransactionStatus.ACTIVE and time.monotonic() < give_up_at:
                     pgconn.consume_input()
                     if pgconn.is_busy():
                         time.sleep(0.005)

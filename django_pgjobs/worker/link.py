@@ -38,6 +38,7 @@ class Link:
         self._listen = listen
         self._cursor: _TimedCursor | None = None
         self._closed = threading.Event()
+        self._watcher: threading.Thread | None = None
         self._failures = self._hang_ups = 0
         self.is_direct = False
         self.notified = False
@@ -69,9 +70,11 @@ class Link:
         # Longer each time, in case the statement really needs it.
         patience = max(conf.settings().HEARTBEAT_TIMEOUT / 3, 2) * 2**self._hang_ups
         line = socket.fromfd(cursor.connection.fileno(), socket.AF_INET, socket.SOCK_STREAM)
-        self._closed = threading.Event()
-        watch = [cursor, line, patience, self._closed]
-        threading.Thread(target=self._hang_up_if_silent, args=watch, daemon=True).start()
+        self._closed.clear()
+        self._watcher = threading.Thread(
+            target=self._hang_up_if_silent, args=[cursor, line, patience], daemon=True
+        )
+        self._watcher.start()
         self.is_direct = prepare(cursor)
         if self.is_direct:
             set_session(cursor, lock_timeout=patience / 2)
@@ -79,12 +82,10 @@ class Link:
             cursor.connection.add_notify_handler(lambda _: setattr(self, "notified", True))
             cursor.execute("LISTEN pgjobs")
 
-    def _hang_up_if_silent(
-        self, cursor: _TimedCursor, line: socket.socket, patience: float, closed: threading.Event
-    ) -> None:
+    def _hang_up_if_silent(self, cursor: _TimedCursor, line: socket.socket, patience: float) -> None:
         """TCP's keepalives are no help when a proxy answers them for a server that is gone."""
         with line, suppress(OSError):
-            while not closed.wait(patience / 4):
+            while not self._closed.wait(patience / 4):
                 if time.monotonic() > cursor.asked_at + patience:
                     self._hang_ups = min(self._hang_ups + 1, 5)
                     line.shutdown(socket.SHUT_RDWR)
@@ -117,8 +118,11 @@ class Link:
         return float(min(0.02 * 2 ** min(self._failures, 10), 2))
 
     def close(self) -> None:
+        self._closed.set()
+        if self._watcher is not None:
+            self._watcher.join()
+            self._watcher = None
         if self._cursor is not None:
-            self._closed.set()
             self._cursor.connection.close()
             self._cursor = None
 

@@ -63,7 +63,7 @@ def _close_sockets() -> None:
         connection.close()
         if connection.vendor == "postgresql":
             connection.close_pool()
-    close_caches()  # type: ignore[no-untyped-call]
+    close_caches()
 
 
 def _enter(config: Config, names: dict[str, str], target: str, args: tuple[object, ...]) -> None:

@@ -23,6 +23,10 @@ logger = logging.getLogger("django_pgjobs.worker")
 MOST_FAILED_STARTS = 5
 # How long a child that has finished may take to exit. A thread that a job left behind can hold it for good.
 EXIT_SECONDS = 3
+# How long a child that is being recycled may wait for its last jobs before a spare one starts beside it.
+RETIRE_SECONDS = 1
+# Signals this close together are one that was passed on twice, as `timeout` and some launchers do.
+ECHO_SECONDS = 0.05
 # How long signing off may take. With the default shutdown timeout, a stop fits Kubernetes' 30 seconds.
 FAREWELL_SECONDS = 4
 
@@ -36,6 +40,7 @@ class Child:
     # When it was last seen at work: not starting, suspended or on its way out.
     working_at: float
     has_worked: bool = False
+    retiring_since: float = math.inf
 
 
 class Supervisor:
@@ -52,7 +57,7 @@ class Supervisor:
         self._wanted = config.processes
         self._failed_starts = 0
         self._has_worked = self._has_given_up = False
-        self._start_at = 0.0
+        self._start_at = self._signalled_at = 0.0
         self._received = self._signals = 0
         self._kill_at = math.inf
 
@@ -71,7 +76,8 @@ class Supervisor:
         return int(self._signals > 1 or self._has_given_up)
 
     def _on_signal(self) -> None:
-        self._received += 1
+        if (now := time.monotonic()) > self._signalled_at + ECHO_SECONDS:
+            self._received, self._signalled_at = self._received + 1, now
         self._alarm.ring()
 
     def _step(self, now: float) -> None:
@@ -81,7 +87,7 @@ class Supervisor:
         heartbeat.receive()
         for child in list(self._children):
             self._check(child, now)
-        while len(self._children) < self._wanted and now >= self._start_at and not heartbeat.has_lapsed(now):
+        while self._has_vacancy(now) and now >= self._start_at and not heartbeat.has_lapsed(now):
             self._start_child(now)
         heartbeat.send(now, {child.number: child.process.pid or 0 for child in self._children})
         for child in self._children:
@@ -95,6 +101,10 @@ class Supervisor:
                 [self._alarm.reader, *heartbeat.waitables(), *sentinels],
                 max(wake_at - time.monotonic(), 0.005),
             )
+
+    def _has_vacancy(self, now: float) -> bool:
+        lingering = sum(now > child.retiring_since + RETIRE_SECONDS for child in self._children)
+        return len(self._children) - min(lingering, self._config.spare_processes) < self._wanted
 
     def _is_ready(self, now: float) -> bool:
         """A child that is being replaced counts, so that recycling does not make readiness flicker."""
@@ -134,6 +144,8 @@ class Supervisor:
         elif board.phase is Phase.WORKING and not processes.is_suspended(child.process):
             if not child.has_worked:
                 self._failed_starts = 0
+            if board.stopping:
+                child.retiring_since = min(child.retiring_since, now)
             child.working_at = now
             child.has_worked = self._has_worked = True
         elif now > child.working_at + self._patience(board.phase):

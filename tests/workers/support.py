@@ -35,7 +35,7 @@ def is_gone(pid):
 def sql(statement, *params):
     with connection.cursor() as cursor:
         cursor.execute(statement, params or None)
-        return cursor.fetchall() if cursor.description else None
+        return cursor.fetchall() if cursor.description is not None else None
 
 
 def backends(role="", where="true"):

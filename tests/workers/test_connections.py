@@ -270,6 +270,19 @@ def test_nothing_leaks_from_one_job_to_the_next(burst):
     assert Note.objects.get().text == "next"
 
 
+def test_connections_that_django_contrib_postgres_opens_are_not_kept(start_worker):
+    start_worker(
+        "--start-method",
+        "spawn",
+        settings={
+            "INSTALLED_APPS": ["django.contrib.postgres", "django_pgjobs", "tests.app"],
+            "ROOT_URLCONF": None,
+        },
+    )
+    echo.enqueue(1).wait(30)
+    until(lambda: not backends("job"))
+
+
 def test_a_router_that_reads_from_a_replica_is_ignored(burst, gate):
     gate.open()
     handles = [pay.enqueue(gate.path), echo.enqueue(1)]

@@ -13,6 +13,7 @@ from django.db import connections
 
 from django_pgjobs import enqueue_many, job
 from django_pgjobs.models import ArchivedJob, Claim, Job, Worker
+from django_pgjobs.worker import supervisor
 from tests.app.jobs import echo, gated, noop
 from tests.app.models import Note
 from tests.support import until
@@ -103,6 +104,7 @@ def test_jobs_that_are_cut_short_go_back_without_spending_an_attempt(
     for _ in range(signals):
         worker.signal(signal.SIGTERM)
         until(lambda: "Stopping" in worker.output)
+        time.sleep(supervisor.ECHO_SECONDS)
     assert worker.wait() == code
     assert (handle.refresh().status, handle.attempts, handle.errors) == ("pending", 0, [])
 
@@ -154,6 +156,16 @@ def test_max_memory_replaces_a_process_that_has_grown(start_worker):
     assert small == [grow.enqueue().wait(30)] * 2
     until(lambda: is_gone(small[0]))
     assert whereabouts.enqueue().wait(30)[0] != small[0]
+
+
+def test_a_long_job_in_a_process_that_is_being_recycled_holds_up_no_other(start_worker, gate):
+    slow = gated.enqueue(gate.path)
+    worker = start_worker("--max-jobs", "1", "--threads", "2")
+    (retiring,) = gate.wait_for()
+    assert whereabouts.enqueue().wait(30)[0] != retiring
+    gate.open()
+    assert slow.wait(30) == retiring
+    assert "at most 11 connections" in worker.output
 
 
 def test_a_thread_that_a_job_left_behind_does_not_stop_recycling(start_worker):
