@@ -156,7 +156,7 @@ class Subscriptions:
         return []
 
     def _may_start(self, due: list[Ready]) -> list[Ready]:
-        """An event that may have killed a process runs beside no other failing batch, so the blame is clear."""
+        """An event that may have killed a process runs beside no other failing batch that could have."""
         running = [turn.ready for turn in self._in_hand if turn.ready.failing]
         healthy = [ready for ready in due if not ready.failing]
         if any(ready.suspect for ready in running):

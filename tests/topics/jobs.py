@@ -7,16 +7,19 @@ import time
 
 from django.db import connection
 
-from django_pgjobs import Abort, Ordered, Topic, job
+from django_pgjobs import Abort, Ordered, Snooze, Topic, job
 from tests.app.jobs import pass_gate
 from tests.app.models import Note
 
 topic = Topic("t")
+snoozes = iter(range(1, 6))
 
 
 def misbehave(order):
     if order == "raise" and "TEST_FIXED" not in os.environ:
         raise ValueError("a bad event")
+    if order == "snooze" and next(snoozes, None):
+        raise Snooze(0.01)
     if order == "abort":
         raise Abort("a hopeless event")
     if order == "crash":

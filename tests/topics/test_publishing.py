@@ -4,6 +4,7 @@ from uuid import uuid4
 
 import pytest
 from asgiref.sync import async_to_sync
+from django.core import checks
 from django.db import transaction
 from django.utils import timezone
 
@@ -11,6 +12,7 @@ from django_pgjobs import InvalidJob, Topic, UnsupportedValue
 from django_pgjobs.models import Job, StoredEvent
 from django_pgjobs.topics import topic as topic_module
 from django_pgjobs.topics.inline import run_subscribers
+from django_pgjobs.topics.subscribers import all_subscribers
 from tests.app.jobs import echo
 from tests.app.models import Note
 from tests.topics.jobs import receipt
@@ -135,3 +137,9 @@ def test_large_payloads_make_smaller_batches(transactional_db, record):
     topic.publish_many([1, *["x" * 6_000_000] * 3, 2])
     run_subscribers()
     assert [len(batch) for batch in batches] == [3, 2]
+
+
+def test_a_subscription_may_be_declared_by_a_call_outside_any_import(record):
+    record("a")
+    assert checks.run_checks() == []
+    assert all_subscribers()[0].job.run.name == "topic:t/a"

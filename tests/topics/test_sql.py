@@ -11,8 +11,9 @@ from django.db import DataError, connection
 
 from django_pgjobs import Topic
 from django_pgjobs.topics.inline import run_subscribers
-from tests.support import connect
-from tests.topics.support import declaring, need, noted, sql
+from scripts.postgres import binaries
+from tests.support import ROOT, connect, database_url
+from tests.topics.support import declaring, need, noted, sql, state
 
 NODE = Path(__file__).parent / "node"
 
@@ -104,6 +105,14 @@ def test_bad_input_gets_a_clear_error(record, call, message):
     run_subscribers()
     with pytest.raises(DataError, match=message):
         sql(f"SELECT {call}")
+
+
+def test_the_manuals_psql_example_runs(transactional_db):
+    manual = (ROOT / "docs/sql.md").read_text(encoding="utf-8")
+    example = manual.partition("```sql")[2].partition("```")[0]
+    command = [binaries() / "psql", "--no-psqlrc", "--set", "ON_ERROR_STOP=1", database_url()]
+    assert '{"order_id": 7}' in subprocess.check_output(command, input=example, text=True)
+    assert state("billing").unread == 0
 
 
 def test_node_enqueues_publishes_and_consumes(burst):

@@ -50,8 +50,8 @@ def test_a_bad_event_becomes_a_dead_job_that_a_retry_runs(burst):
     assert Note.objects.latest("id").data == [ids[30], "k"]
 
 
-def test_other_kinds_of_failure_end_dead_too(burst):
-    first = topic.publish(0)
+def test_every_kind_of_failure_ends_dead_but_a_snooze(burst):
+    first = topic.publish("snooze")
     topic.publish_many(["abort", "spin", "break the commit"])
     for text in ['{"$pgjobs": "nonsense"}', '{"$pgjobs": "date", "value": 7}', "1e999"]:
         sql("SELECT pgjobs_publish('t', %s)", text)
