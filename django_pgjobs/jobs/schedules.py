@@ -137,7 +137,6 @@ def check() -> None:
     """What depends on the settings, and so cannot be checked at import."""
     registry.discover()
     for declaration in list(_declared.values()):
-        _ = declaration.database
         try:
             declaration.check()
         except InvalidJob as error:

@@ -33,6 +33,8 @@ SLOW = 600.0
 HOLD = 5.0
 RENEW = 1.0
 LONGEST_REST = 600.0
+# How often the first thread looks at a slow turn's `meanwhile`.
+GLANCE = 0.01
 
 
 class Runner:
@@ -58,6 +60,7 @@ class Runner:
         self._done: queue.SimpleQueue[tuple[str, Report]] = queue.SimpleQueue()
         # Services whose last turn here was too slow for the first connection.
         self._slow: set[str] = set()
+        self._slow_turn: Turn | None = None
 
     def run(self) -> None:
         helper = threading.Thread(target=self._run_slow_turns, name="pgjobs-housekeeping-slow", daemon=True)
@@ -101,6 +104,10 @@ class Runner:
         if time.monotonic() >= self._due_at:
             for taken in self._take_turns(cursor):
                 self._start(taken, cursor)
+        if self._given:
+            wake_at = min(wake_at, time.monotonic() + GLANCE)
+            if (turn := self._slow_turn) and (meanwhile := turn.meanwhile):
+                meanwhile(cursor)
         return max(min(wake_at, self._due_at) - time.monotonic(), 0)
 
     def _take_turns(self, cursor: BoundedCursor) -> list[Taken]:
@@ -136,12 +143,15 @@ class Runner:
                     report = self._run(taken, cursor, has_time=True)
             except Exception as error:
                 report = Report(self._services[taken.name].every, error=_complain(taken, error))
+            self._slow_turn = None
             self._done.put((taken.name, report or Report(0)))
 
     def _run(self, taken: Taken, cursor: BoundedCursor, has_time: bool) -> Report | None:
         """None if the turn needs more time than it has."""
         service = self._services[taken.name]
         turn = Turn(cursor, copy.deepcopy(taken.state), self._stop, has_time)
+        if has_time:
+            self._slow_turn = turn
         started, problem = time.monotonic(), ""
         try:
             service.run(turn)

@@ -23,6 +23,8 @@ class Turn:
     has_time: bool = False
     # Seconds until the next turn, if not the service's usual.
     again_in: float | None = None
+    # While a slow turn has this set, the runner calls it with its own cursor every few milliseconds.
+    meanwhile: Callable[[BoundedCursor], None] | None = None
 
     def take_time(self) -> None:
         """Call it before work that may be long."""

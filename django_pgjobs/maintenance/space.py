@@ -81,7 +81,7 @@ def _shrink(turn: Turn, table: Table, need: Need, failures: int) -> Table:
         # The second pass takes the pages whose rows were still in use during the first.
         for _ in range(2):
             if _measure(turn, table).size > SMALL_TABLE + 3 * need.live and _outwait_snapshots(turn):
-                store.vacuum_and_truncate(cursor, table.name)
+                _truncate(turn, table)
     bloated = [i for i in table.indexes if i.size > need.index and not i.is_left_over]
     if bloated and _outwait_snapshots(turn):
         for index in bloated:
@@ -100,6 +100,18 @@ def _move_jobs(turn: Turn, first_page: int) -> None:
         has_room_below = store.vacate(turn.cursor, some) < some[-1]
         if not has_room_below or turn.stop.wait(time.monotonic() - started) or started > give_up_at:
             return
+
+
+def _truncate(turn: Turn, table: Table) -> None:
+    """With someone always waiting, vacuum cuts the file off in short steps.
+
+    On a quiet table it would do so in one, and an enqueue that came just then would wait for all of it.
+    """
+    turn.meanwhile = lambda cursor: store.knock(cursor, table.name)
+    try:
+        store.vacuum_and_truncate(turn.cursor, table.name)
+    finally:
+        turn.meanwhile = None
 
 
 def _outwait_snapshots(turn: Turn) -> bool:

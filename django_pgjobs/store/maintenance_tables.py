@@ -122,6 +122,12 @@ def vacuum_and_truncate(cursor: BoundedCursor, name: str) -> None:
     _alone(cursor, f"VACUUM (INDEX_CLEANUP ON, TRUNCATE ON, PARALLEL 0) {name}")
 
 
+def knock(cursor: Cursor, name: str) -> None:
+    """Ask for the table's lock, as any reader does, and read nothing."""
+    with suppress(psycopg.errors.LockNotAvailable):
+        cursor.execute(f"SELECT FROM {name} LIMIT 0")
+
+
 def rebuild(cursor: BoundedCursor, index: Index, patience: float) -> None:
     _alone(cursor, f"REINDEX INDEX CONCURRENTLY {index.name}", patience)
 
@@ -141,6 +147,8 @@ def _alone(cursor: BoundedCursor, sql: str, patience: float = 6 * 3600) -> None:
     # Behind a pooler, the role's own limits have to stand.
     if prepare(plain := psycopg.Cursor(connection)):
         set_session(plain, lock_timeout=0)
+        # At full speed, the application's commits would wait behind its writes.
+        plain.execute("SET vacuum_cost_delay = 1")
     timer = threading.Timer(patience, cancel)
     timer.daemon = True
     timer.start()

@@ -3,8 +3,9 @@ from datetime import timedelta
 from django.db import connection
 from django.utils import timezone
 
+from django_pgjobs import Topic
 from django_pgjobs.maintenance import retention
-from django_pgjobs.models import ArchivedJob, DeadJob, Ring
+from django_pgjobs.models import ArchivedJob, DeadJob, Ring, StoredEvent
 from django_pgjobs.store.maintenance import ARCHIVE
 from tests.app.jobs import fail, noop
 from tests.support import connect, until
@@ -26,13 +27,14 @@ def keeping(days):
     return retention.service("archive", ARCHIVE, days * DAY).run
 
 
-def test_a_worker_empties_the_archive_and_keeps_dead_jobs(start_worker):
-    start_worker(settings={"PGJOBS": {"ARCHIVE_RETENTION": 1}})
+def test_a_worker_empties_both_rings_and_keeps_dead_jobs(start_worker):
+    Topic("nobody reads this").publish(1)
+    start_worker(settings={"PGJOBS": {"ARCHIVE_RETENTION": 1, "EVENT_RETENTION": 2}})
     fail.enqueue()
     noop.enqueue().wait(30)
-    until(lambda: not ArchivedJob.objects.exists())
+    until(lambda: not ArchivedJob.objects.exists() and not StoredEvent.objects.exists())
     assert DeadJob.objects.count() == 1
-    assert Ring.objects.get(table="pgjobs_archive").slot_seconds == 1 / 8
+    assert dict(Ring.objects.values_list()) == {"pgjobs_archive": 1 / 8, "pgjobs_event": 2 / 8}
 
 
 def test_a_partition_goes_only_when_all_of_it_has_expired_whatever_the_setting_was(take_turn):

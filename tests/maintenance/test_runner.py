@@ -103,6 +103,21 @@ def test_a_slow_service_moves_aside_and_stays_with_one_worker(start_runner, curs
     until(lambda: one(cursor, f"SELECT count(*) {OWN}") == (2,))
 
 
+def test_a_slow_turn_can_have_the_other_connection_act_meanwhile(start_runner):
+    own, others, done = [], [], threading.Event()
+
+    def slow(turn):
+        turn.take_time()
+        own.append(turn.cursor)
+        turn.meanwhile = others.append
+        done.wait(30)
+
+    start_runner(Service("slow", slow, every=60))
+    keep_coming(others)
+    done.set()
+    assert own[0] not in others
+
+
 def test_a_slow_turn_puts_off_the_next(start_runner):
     starts = []
 
