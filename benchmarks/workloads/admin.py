@@ -51,21 +51,23 @@ def execute(sql: str) -> None:
 def fill(queued: int, dead: int, archived: int) -> None:
     share = archived // 8
     statements = [
-        f"""INSERT INTO pgjobs_archive_{slot} (id, slot, status, name, queue, kwargs, attempts, started_at, finished_at)
+        f"""INSERT INTO pgjobs_archive_{slot}
+                (id, slot, status, name, queue, kwargs, attempts, started_at, finished_at)
             SELECT n, {slot}, 'succeeded', {NAME}, {QUEUE}, {ARGUMENTS}, 1, at, at
             FROM generate_series({slot * share + 1}, {(slot + 1) * share}) n,
                 LATERAL (SELECT now() - ({archived} - n) * interval '6 days' / {archived} AS at) moment"""
         for slot in range(8)
     ]
     statements += [
-        f"""INSERT INTO pgjobs_dead (id, status, name, queue, kwargs, attempts, error_type, error_message, errors,
-                finished_at)
+        f"""INSERT INTO pgjobs_dead (id, status, name, queue, kwargs, attempts, error_type, error_message,
+                errors, finished_at)
             SELECT {archived} + n, 'dead', {NAME}, {QUEUE}, {ARGUMENTS}, 3, {ERROR}, {TRACEBACK},
                 now() - ({dead} - n) * interval '1 second'
             FROM generate_series(1, {dead}) n""",
         f"""SELECT setval(pg_get_serial_sequence('pgjobs_job', 'id'), {archived + dead});
             INSERT INTO pgjobs_job (name, queue, kwargs, attempts, status, error_type, error_message)
-            SELECT {NAME}, {QUEUE}, {ARGUMENTS}, 1, 'retrying', {ERROR} FROM generate_series(1, {queued // 50}) n;
+            SELECT {NAME}, {QUEUE}, {ARGUMENTS}, 1, 'retrying', {ERROR}
+            FROM generate_series(1, {queued // 50}) n;
             INSERT INTO pgjobs_job (name, queue, kwargs)
             SELECT {NAME}, {QUEUE}, {ARGUMENTS} FROM generate_series(1, {queued - queued // 50}) n""",
         f"""INSERT INTO pgjobs_tally (at, queue, name, outcome, count, seconds)

@@ -23,7 +23,7 @@ _PAGES = {
 
 
 def register(site: admin.AdminSite, *, database: str | None = None) -> None:
-    """Add the pages to a site, for the queue of one database. Models that the site already has are left alone."""
+    """Add the pages to a site, for the queue of one database. Models that it has are left alone."""
     for model, page in _PAGES.items():
         if not site.is_registered(model):
             site.register(model, page, **({"database": database} if database else {}))

@@ -1,4 +1,4 @@
-"""Confirming, performing and logging an action: on one job, on those ticked, or on all that match the filter."""
+"""Confirming, performing and logging an action: on one job, those ticked, or all that match the filter."""
 
 import datetime as dt
 from collections.abc import Iterator
@@ -112,7 +112,7 @@ def _logged(
     batches: Iterator[list[int]],
     across: bool,
 ) -> Iterator[int]:
-    """Logs each ticked job, or else keeps one entry up to date, so that an interrupted action is logged too."""
+    """Logs each ticked job, or keeps one entry up to date, so that an interrupted action is logged too."""
     done = f"{action.done} to {request.POST['queue'].strip()!r}" if "queue" in request.POST else action.done
     total, summary = 0, None
     for ids in filter(None, batches):

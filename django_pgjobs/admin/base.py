@@ -48,7 +48,8 @@ class BaseAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         return []
 
     def may(self, request: HttpRequest, codename: str) -> bool:
-        return bool(request.user.has_perm(f"django_pgjobs.{codename}"))
+        user: Any = request.user
+        return bool(user.has_perm(f"django_pgjobs.{codename}"))
 
     def require_view(self, request: HttpRequest) -> None:
         if not self.has_view_permission(request):

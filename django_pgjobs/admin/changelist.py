@@ -13,7 +13,7 @@ from django_pgjobs.admin.filters import AFTER_VAR, Choices, DateRange, selection
 from django_pgjobs.admin.jobs import JobListAdmin
 from django_pgjobs.models import ArchivedJob, Job
 from django_pgjobs.operations import actions
-from django_pgjobs.operations.selection import Selection, clean_id, date_field, names_in_use, searched_id
+from django_pgjobs.operations.selection import DUE, Selection, clean_id, date_field, names_in_use, searched_id
 from django_pgjobs.store import lookup
 from django_pgjobs.store.reports import TooSlow, reading
 
@@ -48,7 +48,7 @@ class JobList(ChangeList):
     def get_results(self, request: HttpRequest) -> None:
         self.result_list: list[Any] = []
         self.result_count, self.count_is_exact, self.older = 0, True, ""
-        self.full_result_count, self.show_full_result_count = None, False
+        self.show_full_result_count = False
         self.can_show_all = self.multi_page = False
         self.is_first_page = AFTER_VAR not in request.GET
         if request.method != "POST":
@@ -65,6 +65,8 @@ class JobList(ChangeList):
                     "Narrow the search with a range of dates, a queue or a name."
                 )
         self.show_admin_actions = bool(self.result_list)
+        # If they differed, the search box would print the count as if it were exact.
+        self.full_result_count = self.result_count
 
     def _fill_sidebar(self, request: HttpRequest) -> None:
         queues, names = names_in_use(self.model_admin.alias)
@@ -72,6 +74,7 @@ class JobList(ChangeList):
         choices = [
             Choices("exception", "error_type", []),
             Choices("status", "status", self.model_admin.statuses),
+            Choices("due time", "due", list(DUE) if issubclass(self.model, Job) else ()),
             Choices("queue", "queue", queues),
             Choices("name", "name", names),
         ]
@@ -89,7 +92,7 @@ class JobList(ChangeList):
         with connections[self.queryset.db].cursor() as cursor:
             state = lookup.job_state(cursor, job_id)
         url = self.model_admin.url(f"{self.opts.model_name}_change", job_id)
-        return state and {"id": str(job_id), "status": state.status, "url": url}
+        return {"id": str(job_id), "status": state.status, "url": url} if state else None
 
     def _read_page(self, after: str | None) -> None:
         by_id, size = issubclass(self.model, Job), self.list_per_page
@@ -103,7 +106,7 @@ class JobList(ChangeList):
                 earlier = Q(finished_at__lte=finished) & (Q(finished_at__lt=finished) | earlier)
             page = page.filter(earlier)
 
-        # The archive's index holds every column that the sidebar filters by, and is far smaller than its table.
+        # The archive's index holds every column that the sidebar filters by, and is small.
         connection, by_index = connections[page.db], self.model is ArchivedJob
         with reading(connection, PAGE_SECONDS, by_index=by_index):
             found = list(page[: size + 1])

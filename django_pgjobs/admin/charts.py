@@ -1,4 +1,4 @@
-"""The geometry of the overview's charts. They are SVG made here, so they need no script and no inline style."""
+"""The geometry of the overview's charts. As SVG made here, they need no script and no inline style."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -11,7 +11,7 @@ from django.contrib.admin.widgets import AdminDateWidget
 from django.http import HttpRequest, QueryDict
 from rangefilter.filters import DateRangeFilter
 
-from django_pgjobs.models.jobs import JobRecord
+from django_pgjobs.models.jobs import Job, JobRecord
 from django_pgjobs.operations import times
 from django_pgjobs.operations.selection import Selection, clean_status, clean_text, date_field
 
@@ -39,6 +39,7 @@ def selection_from(query: QueryDict, model: type[JobRecord]) -> Selection:
 
     selection = Selection(
         statuses=tuple(map(clean_status, texts("status"))),
+        due=texts("due") if issubclass(model, Job) else (),
         queues=texts("queue"),
         names=texts("name"),
         error_types=texts("error_type"),

@@ -16,14 +16,14 @@ if TYPE_CHECKING:
     from django_pgjobs.operations.stats import Stats
 
 MOST_ERRORS = 6
-# The list, and the status in it, behind each count.
+# The list, and the filter on it, behind each count.
 _LISTS = {
-    "due": ("job", "pending"),
-    "scheduled": ("job", "pending"),
-    "waiting": ("job", "waiting"),
-    "running": ("job", "running"),
-    "retrying": ("failedjob", None),
-    "dead": ("deadjob", None),
+    "due": ("job", {"due": "now"}),
+    "scheduled": ("job", {"due": "later", "status": "pending"}),
+    "waiting": ("job", {"status": "waiting"}),
+    "running": ("job", {"status": "running"}),
+    "retrying": ("failedjob", {}),
+    "dead": ("deadjob", {}),
 }
 
 
@@ -76,8 +76,8 @@ class OverviewAdmin(ReadOnlyAdmin):
         return HttpResponseRedirect(self.url("queue_changelist"))
 
     def _cell(self, state: str, jobs: int, estimated: bool, **filters: str) -> dict[str, Any]:
-        model, status = _LISTS[state]
-        url = self.url(f"{model}_changelist", **filters, **({"status": status} if status else {}))
+        model, query = _LISTS[state]
+        url = self.url(f"{model}_changelist", **filters, **query)
         return {
             "state": state,
             "jobs": jobs,

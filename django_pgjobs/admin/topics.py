@@ -42,7 +42,7 @@ class SubscriptionAdmin(ReadOnlyAdmin):
 
 
 class EventAdmin(ReadOnlyAdmin):
-    fields = readonly_fields = ["topic", "type", "key", "published_at", "contents"]
+    fields = readonly_fields = ("topic", "type", "key", "published_at", "contents")
 
     def changelist_view(
         self, request: HttpRequest, extra_context: dict[str, Any] | None = None

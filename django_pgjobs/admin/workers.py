@@ -18,12 +18,12 @@ if TYPE_CHECKING:
     from django_pgjobs.models import Worker
 
 MOST_JOBS = 100
+_COLUMNS = ("state", "serves", "processes", "threads", "running", "started", "heartbeat")
 
 
 class WorkerAdmin(ReadOnlyAdmin):
-    list_display = ["__str__", "state", "serves", "processes", "threads", "running", "started", "heartbeat"]
-    fields = ["hostname", "pid", *list_display[1:5], "max_connections", "started", "heartbeat", "jobs"]
-    readonly_fields = fields
+    list_display = ("__str__", *_COLUMNS)
+    fields = readonly_fields = (*_COLUMNS, "max_connections", "jobs")
     ordering = ["hostname", "pid"]
     search_fields = ["hostname"]
 

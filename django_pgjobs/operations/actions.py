@@ -71,7 +71,7 @@ def now(database: str | None) -> dt.datetime:
 
 
 def targets(action: Action, jobs: QuerySet[Any], seen_at: dt.datetime) -> QuerySet[Any]:
-    """Leaves out jobs that arrived after `seen_at`. So a job that is retried and dies again is not retried twice."""
+    """Leaves out jobs that arrived after `seen_at`, so one that dies again is not retried twice."""
     arrived = Q(**{f"{date_field(jobs.model)}__lte": seen_at})
     return jobs.filter(arrived, action.applies(seen_at)).order_by()
 

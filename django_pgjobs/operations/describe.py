@@ -95,7 +95,7 @@ def describe(job_id: int, database: str | None = None) -> Description:
             meta=_stored(state.meta),
             progress=state.progress,
             errors=state.errors or [],
-            worker=holder and f"{holder.hostname}:{holder.pid}",
+            worker=f"{holder.hostname}:{holder.pid}" if holder else None,
             waiting_for=hold.waiting_for,
             reasons=_running(hold, holder)
             if state.status == "running"

@@ -80,8 +80,8 @@ def _silent_workers(state: Stats) -> Iterator[Finding]:
             yield Finding(
                 "warning",
                 "silent-worker",
-                f"The worker {worker.hostname}:{worker.pid} has been silent for {spell(worker.silent_seconds)}, "
-                f"and holds {jobs_phrase(worker.running)}.",
+                f"The worker {worker.hostname}:{worker.pid} has been silent "
+                f"for {spell(worker.silent_seconds)}, and holds {jobs_phrase(worker.running)}.",
                 "Check its host. Any other worker takes its jobs back and removes it.",
             )
 
@@ -153,7 +153,7 @@ def _bloat(cursor: Cursor, state: Stats) -> Iterator[Finding]:
         yield Finding(
             "warning",
             "bloat",
-            f"The job table takes {size / 2**20:,.0f} MB for {jobs_phrase(jobs)}, with {dead_rows:,} dead rows.",
+            f"The job table is {size / 2**20:,.0f} MB for {jobs_phrase(jobs)} and {dead_rows:,} dead rows.",
             "End whatever holds vacuum back and keep a worker running: it gives the space back by itself.",
         )
     if not autovacuum:
@@ -168,7 +168,7 @@ def _connections(cursor: Cursor, state: Stats) -> Iterator[Finding]:
         yield Finding(
             "warning",
             "connections",
-            f"{used} of the {allowed} connections that {limit} allows are open, and workers may take {budget}.",
+            f"{used} of the {allowed} connections that {limit} allows are open. Workers may take {budget}.",
             f"Lower the workers' --processes or --threads, put PgBouncer in front, or raise {limit}.",
         )
 
@@ -193,10 +193,11 @@ def _subscriptions(subscriptions: Sequence[SubscriptionState]) -> Iterator[Findi
             yield Finding("warning", "subscription-error", f"{which} is failing: {state.error}", remedy)
         if state.lag_seconds > LONG_WAIT_SECONDS:
             holds = state.lag_seconds > conf.settings().EVENT_RETENTION
+            keeps = ", and keeps old events from being dropped" if holds else ""
             yield Finding(
                 "error" if holds else "warning",
                 "subscription-lag",
-                f"{which} is {spell(state.lag_seconds)} behind{', and keeps old events from being dropped' * holds}.",
+                f"{which} is {spell(state.lag_seconds)} behind{keeps}.",
                 f"Run its consumer, give it more shards, or remove it: {removal}.",
             )
         elif not state.declared and state.kind != "sql":

@@ -1,4 +1,4 @@
-"""Running an archived job again. That is a new job, with the rules of today's code; the old one stays as it was."""
+"""Running an archived job again, as a new job with the rules of today's code. The old one stays."""
 
 from typing import Any
 

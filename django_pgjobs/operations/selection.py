@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from django.db.models import Q, QuerySet
+from django.db.models.functions import Now
 
 from django_pgjobs import codec, conf
 from django_pgjobs.jobs import registry
@@ -19,6 +20,8 @@ from django_pgjobs.store.reports import conditions, counts, reading
 LONGEST_TEXT = 500
 # How the nameless queue is shown and typed.
 UNROUTED_LABEL = "(unrouted)"
+# Ready for a worker, or not yet due.
+DUE = {"now": Q(run_at__lte=Now(), claim=None, waiting_for=None), "later": Q(run_at__gt=Now())}
 
 
 def queue_label(queue: str) -> str:
@@ -78,6 +81,8 @@ class Selection:
     # Unlike the others, an empty one selects nothing.
     ids: tuple[int, ...] | None = None
     statuses: tuple[str, ...] = ()
+    # Keys of `DUE`, for jobs that have not ended.
+    due: tuple[str, ...] = ()
     queues: tuple[str, ...] = ()
     # `*` stands for any text.
     names: tuple[str, ...] = ()
@@ -91,6 +96,8 @@ class Selection:
     def __post_init__(self) -> None:
         if self.since and self.before and self.since >= self.before:
             raise ValueError("The range of dates ends before it starts.")
+        if not DUE.keys() >= set(self.due):
+            raise ValueError("A job is due 'now' or 'later'.")
 
     def narrow(self, jobs: QuerySet[Any]) -> QuerySet[Any]:
         is_open, when = issubclass(jobs.model, Job), date_field(jobs.model)
@@ -110,6 +117,7 @@ class Selection:
         return jobs.filter(
             _any(_open_status(status) if is_open else Q(status=status) for status in self.statuses),
             _any(conditions.name_like(name) if "*" in name else Q(name=name) for name in self.names),
+            _any(DUE[word] for word in self.due),
             _any(conditions.error_contains(text) for text in self.errors),
             _search(self.search) if self.search else Q(),
         )

@@ -46,7 +46,7 @@ class Stats:
 
 
 def stats(*, database: str | None = None, exact: bool = True) -> Stats:
-    """Count the jobs of each queue. Without `exact`, large counts are estimates, and a backlog costs no time."""
+    """Count the jobs of each queue. Without `exact`, large counts are estimates, which is quicker."""
     connection = connection_for(database)
     with reading(connection) as cursor:
         found = counts.open_jobs(cursor, exact=exact) + counts.dead_jobs(cursor)

@@ -81,7 +81,7 @@ def moment(text: str, *, future: bool = False, end_of_day: bool = False) -> dt.d
         if getattr(error, "code", None) == "ambiguous_timezone":
             raise ValueError(f"The clocks change at {text!r}. Add an offset, such as +01:00.") from None
         raise ValueError(
-            f"{text!r} is not a date or a duration. Write one like 2026-03-31, 2026-03-31 14:30, 2h or 7 days."
+            f"{text!r} is not a date or a duration. Write one like 2026-03-31 14:30, 2h or 7 days."
         ) from None
 
 

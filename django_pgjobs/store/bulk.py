@@ -16,14 +16,16 @@ def move(cursor: Cursor, ids: Iterable[int], queue: str) -> list[int]:
     """Moves open and dead jobs. One that no worker has routed yet goes there once one does."""
     sql = """
         WITH open AS (
-            UPDATE pgjobs_job SET {change} WHERE id = ANY (%(ids)s::bigint[]) AND claim IS NULL AND {elsewhere}
-            RETURNING id),
-        dead AS (UPDATE pgjobs_dead SET {change} WHERE id = ANY (%(ids)s::bigint[]) AND {elsewhere} RETURNING id)
+            UPDATE pgjobs_job SET {change}
+            WHERE id = ANY (%(ids)s::bigint[]) AND claim IS NULL AND {elsewhere} RETURNING id),
+        dead AS (
+            UPDATE pgjobs_dead SET {change} WHERE id = ANY (%(ids)s::bigint[]) AND {elsewhere} RETURNING id)
         SELECT ARRAY(TABLE open UNION ALL TABLE dead), pgjobs_wake_workers()
     """.format(
         change="""
             queue = CASE WHEN queue = '' THEN '' ELSE %(queue)s END,
-            options = CASE WHEN queue = '' THEN jsonb_set(options, '{route, queue}', to_jsonb(%(queue)s::text))
+            options = CASE WHEN queue = ''
+                           THEN jsonb_set(options, '{route, queue}', to_jsonb(%(queue)s::text))
                            ELSE options END
         """,
         elsewhere="coalesce(nullif(queue, ''), options #>> '{route, queue}', '') <> %(queue)s",
@@ -42,7 +44,7 @@ def archived_calls(cursor: Cursor, ids: Iterable[int]) -> list[Any]:
 
 
 def note_reruns(cursor: Cursor, successors: Mapping[int, int]) -> None:
-    """Marks each archived job with the job that repeats it, and when, so that a second click can be told apart."""
+    """Marks each archived job with the job that repeats it, and when, which exposes a second click."""
     sql = """
         UPDATE pgjobs_archive SET options = coalesce(options, '{}') || jsonb_build_object(
             'rerun_as', %s::jsonb -> id::text, 'rerun_at', date_part('epoch', statement_timestamp()))

@@ -5,6 +5,7 @@ from django.contrib.admin.models import LogEntry
 from django.db import connection
 
 from django_pgjobs import get_job
+from django_pgjobs.admin.actions import _ACTIONS
 from django_pgjobs.models import ArchivedJob, DeadJob, Job, Queue, Schedule
 from django_pgjobs.operations import actions
 from tests.admin.pages import ROOT, VIEW_ALL, act, confirm, listed
@@ -89,6 +90,7 @@ def test_everything_that_matches_is_confirmed_with_its_count(admin_client):
         "finished_at__range__gte=1s&finished_at__range__gte=9d",
         "created_at__range__gte=1h",
         "status=daed",
+        "due=now",
         "queue=",
         "qeue=mail",
         "kwargs__card__startswith=4",
@@ -130,8 +132,6 @@ def test_batches_commit_even_with_atomic_requests(transactional_db, admin_client
     def revive_only_the_first(job_ids, database):
         assert job_ids == [first], "interrupted"
         return actions.RETRY.change(job_ids, database)
-
-    from django_pgjobs.admin.actions import _ACTIONS
 
     monkeypatch.setitem(_ACTIONS, "retry", actions.Action("Retried", revive_only_the_first, batch=1))
     with pytest.raises(AssertionError, match="interrupted"):

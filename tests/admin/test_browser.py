@@ -5,6 +5,7 @@ import shutil
 from importlib.util import find_spec
 
 import pytest
+from django.db import connections
 
 from django_pgjobs.models import DeadJob
 from tests.admin.pages import MODELS, ROOT
@@ -43,6 +44,8 @@ def page(settings, monkeypatch, live_server, admin_client):
         page.on("console", lambda line: "Security Policy" in line.text and complaints.append(line.text))
         assert page.goto("/admin/").headers["content-security-policy"]
         yield page
+        # While its loop runs, this thread has connections of its own.
+        connections.close_all()
     assert complaints == []
 
 

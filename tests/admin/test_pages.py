@@ -179,7 +179,7 @@ def test_a_huge_argument_is_cut(admin_client):
 
 def test_the_overview(admin_client):
     queued(queue="mail")
-    dead(), dead(), retrying()
+    dead(), dead(), retrying(), queued(run_at=ago(hours=-1))
     for outcome, count, seconds in [("succeeded", 1200, 1), ("dead", 2, 1), ("claimed", 10, 25)]:
         Tally.objects.create(
             at=ago(hours=2), queue="mail", name="a", outcome=outcome, count=count, seconds=seconds
@@ -192,6 +192,9 @@ def test_the_overview(admin_client):
         "2.5 s on average",
     ]
     assert "has no worker, and 1 job due" in page.text
+    assert [cell["jobs"] for cell in page.context["totals"]] == [1, 1, 0, 0, 1, 2]
+    for cell in page.context["totals"]:
+        assert len(listed(admin_client.get(cell["url"]))) == cell["jobs"]
     groups = page.context["errors"]
     assert [(group["jobs"], group["message"]) for group in groups] == [(2, "boom"), (1, "refused")]
     assert [len(listed(admin_client.get(group["url"]))) for group in groups] == [2, 1]

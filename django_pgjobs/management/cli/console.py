@@ -30,7 +30,9 @@ class Console:
 
     def say(self, text: object = "", style: str | None = None) -> None:
         if not self.as_json:
-            self.command.stdout.write(f"{printable(text)}\n", style and getattr(self.command.style, style))
+            self.command.stdout.write(
+                f"{printable(text)}\n", getattr(self.command.style, style) if style else None
+            )
 
     def aside(self, text: object) -> None:
         self.command.stderr.write(printable(text), str)

@@ -1,4 +1,4 @@
-"""Reading for operators. The tables can be huge, so each query is bounded by an index, a sample or a time limit."""
+"""Reading for operators. The tables can be huge, so queries lean on an index, a sample or a time limit."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +17,7 @@ class TooSlow(Exception):
 def reading(
     connection: BaseDatabaseWrapper, seconds: float | None = None, *, by_index: bool = False
 ) -> Iterator[Cursor]:
-    """A block that only reads. It is rolled back, so that its settings never reach the caller's transaction."""
+    """A block that only reads. It is rolled back, so its settings never reach the caller's transaction."""
     # Compiling a query takes longer than running any of these.
     settings = ["jit = off"]
     if seconds is not None:

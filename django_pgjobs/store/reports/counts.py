@@ -40,7 +40,8 @@ _SCAN = """
 _COUNT_BY_INDEX = f"""
     {_LANES},
     share AS (SELECT least(%(most)s, greatest(200, 4 * %(most)s / greatest(count(*), 1))) AS most FROM lane),
-    waiting AS (SELECT queue FROM pgjobs_job WHERE waiting_for IS NOT NULL ORDER BY waiting_for LIMIT %(most)s),
+    waiting AS (
+        SELECT queue FROM pgjobs_job WHERE waiting_for IS NOT NULL ORDER BY waiting_for LIMIT %(most)s),
     failed AS (SELECT queue, status FROM pgjobs_job WHERE error_type IS NOT NULL ORDER BY id LIMIT %(most)s)
     SELECT queue, 'due', sum(n)::bigint, bool_or(n = most) FROM lane, share, LATERAL (
         SELECT count(*) AS n FROM (
@@ -50,7 +51,8 @@ _COUNT_BY_INDEX = f"""
     UNION ALL
     SELECT queue, 'scheduled', sum(n)::bigint, bool_or(seen = most) FROM lane, share, LATERAL (
         SELECT count(*) AS seen, count(*) FILTER (WHERE status = 'pending') AS n FROM (
-            SELECT status {_IN_LANE} AND run_at > statement_timestamp() ORDER BY run_at LIMIT most) found) counted
+            SELECT status {_IN_LANE} AND run_at > statement_timestamp()
+            ORDER BY run_at LIMIT most) found) counted
     GROUP BY queue
     UNION ALL
     SELECT queue, 'running', count(*), false FROM pgjobs_job
@@ -58,7 +60,8 @@ _COUNT_BY_INDEX = f"""
     UNION ALL
     SELECT queue, 'waiting', count(*), (SELECT count(*) FROM waiting) = %(most)s FROM waiting GROUP BY queue
     UNION ALL
-    SELECT queue, 'retrying', count(*) FILTER (WHERE status = 'retrying'), (SELECT count(*) FROM failed) = %(most)s
+    SELECT queue, 'retrying', count(*) FILTER (WHERE status = 'retrying'),
+        (SELECT count(*) FROM failed) = %(most)s
     FROM failed GROUP BY queue
 """
 
@@ -137,7 +140,8 @@ def _distinct(table: str, column: str) -> str:
         WITH RECURSIVE step AS (
             SELECT min({column}) AS value FROM {table}
             UNION ALL
-            SELECT (SELECT min({column}) FROM {table} WHERE {column} > value) FROM step WHERE value IS NOT NULL)
+            SELECT (SELECT min({column}) FROM {table} WHERE {column} > value)
+            FROM step WHERE value IS NOT NULL)
         SELECT value FROM step WHERE value IS NOT NULL
     """
 

@@ -6,13 +6,13 @@ from django_pgjobs.store.records import Cursor, one, rows
 
 
 def old_sessions(cursor: Cursor) -> list[Any]:
-    """Those that hold a snapshot or a transaction id, oldest first. Another role's time and state are hidden."""
+    """Those with a snapshot or a transaction id, oldest first. Another role's time and state are NULL."""
     sql = """
         SELECT pid, usename, application_name, state, backend_type = 'walsender' OR datid IS NULL,
             date_part('epoch', clock_timestamp() - xact_start), greatest(age(backend_xmin), age(backend_xid))
         FROM pg_stat_activity
-        WHERE (datname = current_database() OR datid IS NULL) AND usename IS NOT NULL AND pid <> pg_backend_pid()
-          AND (backend_xmin IS NOT NULL OR backend_xid IS NOT NULL)
+        WHERE (datname = current_database() OR datid IS NULL) AND usename IS NOT NULL
+          AND pid <> pg_backend_pid() AND (backend_xmin IS NOT NULL OR backend_xid IS NOT NULL)
           AND pid NOT IN (SELECT pid FROM pg_stat_progress_vacuum)
         ORDER BY 7 DESC, xact_start LIMIT 5
     """
@@ -45,11 +45,12 @@ def job_table(cursor: Cursor) -> Any:
 
 
 def tightest_connection_limit(cursor: Cursor) -> Any:
-    """Of the server's, this database's and this role's: its name, how many it allows, and how many are open."""
+    """Of the server's, this database's and this role's: its name, its size, and how many are open."""
     sql = """
         SELECT * FROM (
             SELECT 'max_connections',
-                current_setting('max_connections')::int - current_setting('superuser_reserved_connections')::int,
+                current_setting('max_connections')::int
+                    - current_setting('superuser_reserved_connections')::int,
                 (SELECT sum(numbackends) FROM pg_stat_database)
             UNION ALL
             SELECT 'the CONNECTION LIMIT of the database', datconnlimit, pg_stat_get_db_numbackends(oid)

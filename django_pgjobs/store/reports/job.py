@@ -17,7 +17,8 @@ class Hold(NamedTuple):
 
 def hold(cursor: Cursor, job_id: int) -> Hold:
     sql = """
-        SELECT waiting_for, expires_at, cancel_requested, (SELECT worker_id FROM pgjobs_claim WHERE id = claim),
+        SELECT waiting_for, expires_at, cancel_requested,
+            (SELECT worker_id FROM pgjobs_claim WHERE id = claim),
             run_at <= statement_timestamp(), rules::text
         FROM pgjobs_job WHERE id = %s::bigint
     """

@@ -32,7 +32,7 @@ _FOLD = """
 
 
 def compact(cursor: Cursor) -> None:
-    """Each fold is one statement, so a reader sees the same totals before and after, and two may run at once."""
+    """Each fold is one statement, so readers see the same totals before and after. Two may run at once."""
     for age, step in reversed(TIERS):
         cursor.execute(_FOLD, {"age": age, "step": step})
 
@@ -53,7 +53,8 @@ def history(cursor: Cursor, step: dt.timedelta, steps: int) -> list[Any]:
             SELECT newest - %(step)s * (%(steps)s - 1) AS oldest, newest
             FROM date_bin(%(step)s, statement_timestamp(), 'epoch') newest),
         summed AS (
-            SELECT date_bin(%(step)s, at, 'epoch') AS start, outcome, sum(count) AS count, sum(seconds) AS seconds
+            SELECT date_bin(%(step)s, at, 'epoch') AS start, outcome,
+                sum(count) AS count, sum(seconds) AS seconds
             FROM pgjobs_tally WHERE at >= (SELECT oldest FROM span) GROUP BY 1, 2)
         SELECT start, json_object_agg(outcome, ARRAY[count, seconds]) FILTER (WHERE outcome IS NOT NULL)::text
         FROM span, generate_series(oldest, newest, make_interval(secs => %(seconds)s)) start

@@ -33,7 +33,8 @@ class WorkerStats:
 _SILENT = "date_part('epoch', statement_timestamp() - heartbeat_at)"
 _ALIVE = f"{_SILENT} <= heartbeat_timeout"
 _HELD = """pgjobs_claim batch, LATERAL (
-    SELECT id, name, started_at FROM pgjobs_job WHERE id = ANY (batch.job_ids) AND claim = batch.id OFFSET 0) job"""
+    SELECT id, name, started_at FROM pgjobs_job
+    WHERE id = ANY (batch.job_ids) AND claim = batch.id OFFSET 0) job"""
 _HELD_COUNT = f"(SELECT count(*) FROM {_HELD} WHERE batch.worker_id = pgjobs_worker.id)"
 
 
