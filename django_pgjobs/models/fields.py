@@ -17,7 +17,7 @@ def _codec() -> Any:
 
 class _ValueEncoder(json.JSONEncoder):
     def encode(self, o: Any) -> str:
-        return _codec().encode(o)
+        return str(_codec().encode(o))
 
 
 class _JsonbCol(Col):

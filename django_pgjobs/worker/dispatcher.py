@@ -109,6 +109,8 @@ class Dispatcher:
             or self._recycling.is_too_large(now)
         ):
             self._leaving = Phase.RECYCLED
+            # Tells the supervisor, which starts a spare if the last jobs take long.
+            self._board.stop()
         if self._leaving is not None or self._launcher.is_stuck(now):
             self._hand_back(attempts_of(self._subscriptions.take_back(self.threads.withdraw(), now)))
 
