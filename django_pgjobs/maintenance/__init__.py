@@ -25,7 +25,8 @@ def services() -> list[Service]:
         retention.service("event retention", EVENTS, settings.EVENT_RETENTION),
         Service("positions", retention.prune_positions, every=60, share=0.1),
         Service("tallies", lambda turn: tallies.compact(turn.cursor), every=60),
-        Service("vacuum", vacuum.run, every=10, share=0.2),
+        # It throttles itself. A longer rest would only leave more for the next.
+        Service("vacuum", vacuum.run, every=10, share=1),
         Service("space", space.run, every=space.EVERY, share=0.5),
     ]
 

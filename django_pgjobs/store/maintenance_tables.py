@@ -148,7 +148,7 @@ def _alone(cursor: BoundedCursor, sql: str, patience: float = 6 * 3600) -> None:
     if prepare(plain := psycopg.Cursor(connection)):
         set_session(plain, lock_timeout=0)
         # At full speed, the application's commits would wait behind its writes.
-        plain.execute("SET vacuum_cost_delay = 1")
+        plain.execute("SET vacuum_cost_delay = 1; SET vacuum_cost_limit = 400")
     timer = threading.Timer(patience, cancel)
     timer.daemon = True
     timer.start()

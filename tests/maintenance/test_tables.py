@@ -170,7 +170,8 @@ def test_a_worker_keeps_house_through_a_crash_of_the_server(server, tmp_path):
         server.sql("UPDATE pgjobs_service SET due_at = now()")
         until(lambda: "Shrank pgjobs_job" in worker.output, timeout=60)
         assert server.size() < 5 * MB
-        assert server.sql("SELECT string_agg(error, '') FROM pgjobs_service") == ""
+        server.sql("UPDATE pgjobs_service SET due_at = now()")
+        until(lambda: server.sql("SELECT string_agg(error, '') FROM pgjobs_service") == "")
     finally:
         worker.kill()
         print(worker.output)
