@@ -14,7 +14,7 @@ DECLARE
     taken jsonb := '[]';
 BEGIN
     -- Turns that a crash forgets are simply taken again.
-    PERFORM set_config('synchronous_commit', 'off', true), pg_advisory_xact_lock(1885825635, 0);
+    PERFORM set_config('synchronous_commit', 'off', true), pg_advisory_xact_lock(1885825635, 2);
     moment := clock_timestamp();
     FOR service IN SELECT * FROM jsonb_to_recordset(services) AS (name text, every float8) LOOP
         SELECT * INTO newest FROM pgjobs_service WHERE name = service.name ORDER BY generation DESC LIMIT 1;
