@@ -1,15 +1,18 @@
+import logging
 import os
 import random
 import secrets
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from argparse import ArgumentParser
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from pathlib import Path
+from typing import IO, Any
 
 from django.contrib.auth.models import User
 from django.contrib.staticfiles.handlers import StaticFilesHandler
@@ -33,7 +36,12 @@ class Command(BaseCommand):
             signal.signal(number, signal.default_int_handler)
         try:
             call_command("migrate", verbosity=0)
-            with site(port) as url, worker(url) as process:
+            with (
+                tempfile.NamedTemporaryFile(prefix="pgjobs-demo-", suffix=".log") as log,
+                site(port) as url,
+                worker(url, log) as process,
+            ):
+                self.stdout.write(f"The worker logs to {log.name}")
                 self.report(samples.enqueue_samples())
                 if not once:
                     samples.fill_the_admin()
@@ -41,7 +49,7 @@ class Command(BaseCommand):
                     while process.poll() is None:
                         time.sleep(random.uniform(1, 5))
                         samples.place_random_order()
-                    raise CommandError(f"The worker exited with status {process.returncode}.")
+                    raise CommandError(f"The worker exited:\n{Path(log.name).read_text()[-2000:]}")
         except KeyboardInterrupt:
             if once:
                 raise CommandError("Interrupted.") from None
@@ -76,6 +84,9 @@ def site(port: int) -> Iterator[str]:
     except (OSError, OverflowError) as error:
         raise CommandError(f"Cannot listen on port {port}: {error}") from error
     server.set_app(StaticFilesHandler(get_wsgi_application()))
+    # A line for each call to the warehouse would scroll the login off the screen.
+    for name in ("django.request", "django.server"):
+        logging.getLogger(name).addFilter(lambda record: "/warehouse/" not in record.getMessage())
     with server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
@@ -85,11 +96,11 @@ def site(port: int) -> Iterator[str]:
 
 
 @contextmanager
-def worker(shop_url: str) -> Iterator[subprocess.Popen[bytes]]:
-    command = [sys.executable, sys.argv[0], "runworker", "--processes", "2", "--verbosity", "0"]
+def worker(shop_url: str, log: IO[bytes]) -> Iterator[subprocess.Popen[bytes]]:
+    command = [sys.executable, sys.argv[0], "runworker", "--processes", "2"]
     # In a session of its own, so that Ctrl-C asks it to stop once, through this process.
     with subprocess.Popen(
-        command, env=os.environ | {"SHOP_URL": shop_url}, start_new_session=True
+        command, env=os.environ | {"SHOP_URL": shop_url}, stdout=log, stderr=log, start_new_session=True
     ) as process:
         try:
             yield process
