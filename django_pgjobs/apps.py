@@ -18,6 +18,12 @@ class PgJobsConfig(AppConfig):
         pre_migrate.connect(_refuse_other_databases, sender=self)
         post_migrate.connect(_install_without_migrations, sender=self)
 
+    def clean_schedule(self, schedule: Any) -> None:
+        """`Schedule.clean()` needs the registered jobs, which a model cannot import."""
+        from django_pgjobs.jobs.schedules import clean_schedule
+
+        clean_schedule(schedule)
+
 
 def _refuse_other_databases(**kwargs: Any) -> None:
     """Test runners migrate before they run the checks."""

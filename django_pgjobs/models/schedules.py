@@ -74,6 +74,4 @@ class Schedule(models.Model):
             return None
 
     def clean(self) -> None:
-        from django_pgjobs.jobs.schedules import clean_schedule
-
-        clean_schedule(self)
+        self._meta.app_config.clean_schedule(self)  # type: ignore[attr-defined]
