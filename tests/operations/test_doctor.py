@@ -1,4 +1,5 @@
 import json
+import struct
 
 import psycopg
 
@@ -9,7 +10,7 @@ from django_pgjobs.topics.control import subscriptions
 from scripts.postgres import Cluster
 from tests.operations.jobs import parcels
 from tests.operations.rows import ago, queued, sql, worker
-from tests.support import connect
+from tests.support import connect, until
 
 
 def findings(*codes):
@@ -68,6 +69,19 @@ def test_schedules_and_subscriptions(transactional_db, monkeypatch):
     assert "pgjobs unsubscribe admin-parcels labels" in subscription.remedy
 
 
+def leave_a_slot_behind(url, db):
+    """Does what a standby with `hot_standby_feedback` does before it goes away."""
+    db.execute("SELECT pg_create_physical_replication_slot('standby_1', true)")
+    position, xid = db.execute("SELECT pg_current_wal_flush_lsn()::text, txid_current()").fetchone()
+    standby = psycopg.pq.PGconn.connect(f"{url}?replication=true".encode())
+    standby.exec_(f"START_REPLICATION SLOT standby_1 PHYSICAL {position}".encode())
+    standby.put_copy_data(b"h" + struct.pack("!qIIII", 0, xid, 0, 0, 0))
+    standby.flush()
+    until(lambda: db.execute("SELECT xmin IS NOT NULL FROM pg_replication_slots").fetchone()[0])
+    standby.finish()
+    until(lambda: db.execute("SELECT NOT active FROM pg_replication_slots").fetchone()[0])
+
+
 def test_what_only_a_server_of_our_own_can_show(start_command):
     cluster = Cluster()
     cluster.settings |= {"max_prepared_transactions": 1, "max_connections": 12, "fsync": "off"}
@@ -81,6 +95,7 @@ def test_what_only_a_server_of_our_own_can_show(start_command):
         run("migrate", "django_pgjobs")
         assert run("pgjobs", "doctor") == (0, "No problems found.\n")
 
+        leave_a_slot_behind(cluster.url, db)
         db.execute("BEGIN; SELECT pg_current_xact_id(); PREPARE TRANSACTION 'it''s'")
         crowd = [psycopg.connect(cluster.url) for _ in range(6)]
         code, output = run("pgjobs", "doctor", "--json")
@@ -88,5 +103,6 @@ def test_what_only_a_server_of_our_own_can_show(start_command):
             connection.close()
     found = {finding["code"]: finding for finding in json.loads(output.splitlines()[0])["findings"]}
     assert code == 1
+    assert "pg_drop_replication_slot('standby_1')" in found["old-slot"]["remedy"]
     assert "ROLLBACK PREPARED 'it''s';" in found["prepared-transaction"]["remedy"]
     assert "of the 9 connections that max_connections allows" in found["connections"]["message"]
