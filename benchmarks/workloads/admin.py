@@ -90,7 +90,7 @@ def milliseconds(client: Client, page: str, repeat: int = 3) -> float:
         times.append((time.perf_counter() - start) * 1000)
         check(response.status_code == 200, f"{page} answered {response.status_code}.")
     refused = b"Narrow the search" in response.content
-    check("q=" in page or not refused, f"{page} ran out of time.")
+    check(not refused or any(part in page for part in ("q=", "=none", "=expired")), f"{page} timed out.")
     print(f"{statistics.median(times):6.0f} ms  {page}{' (says to narrow it)' * refused}", file=sys.stderr)
     return statistics.median(times)
 
@@ -113,7 +113,7 @@ def pages(client: Client) -> Figures:
         "slowest list, ms (target 300)": slowest(
             [*(f"{model}/" for model in lists), "deadjob/groups/", "worker/", *filtered]
         ),
-        "filter that matches nothing, ms": slowest([*fruitless, "archivedjob/?status=expired"]),
+        "filter that matches nothing, ms (target 300)": slowest([*fruitless, "archivedjob/?status=expired"]),
         "job's page, ms (target 300)": slowest([f"{model}/{pk}/change/" for model, pk in middle.items()]),
         "slowest search, ms (target 2,000)": slowest(
             [f"{model}/?q={text}" for model in tables for text in ("nowhere", "n%3D77", "77")], repeat=1

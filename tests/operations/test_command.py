@@ -1,6 +1,5 @@
 import io
 import json
-import signal
 
 import pytest
 from django.core.management import CommandError, call_command
@@ -46,8 +45,7 @@ def test_watch_reports_until_it_is_interrupted(start_command):
     until(lambda: '"totals"' in watch.output)
     noop.enqueue()
     until(lambda: '"due":1' in watch.output)
-    watch.signal(signal.SIGINT)
-    assert watch.wait() == 0
+    assert watch.stop() == 0
 
 
 def test_worker_is_runworker(start_command):

@@ -1,6 +1,7 @@
 """`status`, `show`, `doctor` and `metrics`."""
 
 import dataclasses
+import signal
 import textwrap
 import time
 from argparse import Namespace
@@ -27,6 +28,7 @@ def status(console: Console, options: Namespace) -> None:
     if pause < 0.1:
         raise ValueError("--watch needs an interval of at least 0.1 s.")
     output = console.command.stdout
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt, BrokenPipeError):
         while True:
             try:
