@@ -139,7 +139,9 @@ class Supervisor:
             logger.error("No heartbeat reached the database in time: stopping process %s", child.process.pid)
             self._end(child)
         elif overdue := board.overdue(now - conf.settings().TIMEOUT_GRACE):
-            logger.error("Job #%d did not yield to its timeout: replacing its process", min(overdue))
+            # A subscription's batch sits on the board under its negated id.
+            names = ", ".join(f"Job #{n}" if n > 0 else f"Subscription #{-n}" for n in sorted(overdue)[:10])
+            logger.error("%s did not yield to its timeout: replacing its process", names)
             self._end(child, overdue=True)
         elif board.phase is Phase.WORKING and not processes.is_suspended(child.process):
             if not child.has_worked:

@@ -10,6 +10,8 @@ import pytest
 
 from django_pgjobs import enqueue_many, job
 from django_pgjobs.models import ArchivedJob, Claim, DeadJob, Job, Worker
+from django_pgjobs.store import outcomes
+from django_pgjobs.store.records import hand_back
 from tests.app.jobs import echo, gated, noop, pass_gate
 from tests.app.models import Note
 from tests.support import connect, until, until_status
@@ -154,6 +156,15 @@ def test_none_of_several_isolated_jobs_is_blamed_for_their_hosts_death(start_wor
     gate.open()
     start_worker(settings=QUICK_HEARTBEAT)
     assert all(handle.wait(30) for handle in handles)
+
+
+def test_a_verdict_survives_being_handed_back(burst):
+    handle = noop.using(max_attempts=1).enqueue()
+    Job.objects.update(claim=1, attempts=1, options={"max_attempts": 1, "verdict": "timeout"})
+    with connect(autocommit=True) as own:
+        outcomes.record(own.cursor(), [hand_back(handle.id, 1)])
+    burst()
+    assert (error_types(handle), handle.status) == (["JobTimeout"], "dead")
 
 
 def test_on_failure_follows_an_exit_and_a_hard_timeout(burst):
