@@ -1,5 +1,6 @@
 """Rules under real workers."""
 
+import dataclasses
 import json
 import os
 import signal
@@ -71,6 +72,9 @@ def test_every_rule_holds_through_faults(tmp_path):
         runs = load.runs()
         assert len(runs) > 600
         assert not {name: count for name, count in load.breaches(runs).items() if count}
+        # The judge can tell: had they all started at once, last first, every limit would be breached.
+        at_once = [dataclasses.replace(run, start=0) for run in reversed(runs)]
+        assert sum(count > 0 for count in load.breaches(at_once * 3).values()) == 5
     finally:
         with connection.cursor() as cursor:
             cursor.execute("DROP TABLE ended_claim; DROP FUNCTION note_claim CASCADE")
