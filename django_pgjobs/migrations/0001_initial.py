@@ -261,9 +261,18 @@ class Migration(PostgresMigration):
                 "permissions": [("rerun_archivedjob", "Can run archived jobs again")],
                 "default_permissions": ("view",),
                 "indexes": [
+                    models.Index(fields=["finished_at"], name="pgjobs_archive_finished"),
+                    models.Index(fields=["name", "finished_at"], name="pgjobs_archive_name"),
                     models.Index(
-                        fields=["finished_at", "status", "queue", "name"], name="pgjobs_archive_finished"
-                    )
+                        condition=models.Q(("queue", "default"), _negated=True),
+                        fields=["queue", "finished_at"],
+                        name="pgjobs_archive_queue",
+                    ),
+                    models.Index(
+                        condition=models.Q(("status", "succeeded"), _negated=True),
+                        fields=["status", "finished_at"],
+                        name="pgjobs_archive_status",
+                    ),
                 ],
             },
         ),

@@ -150,8 +150,17 @@ class ArchivedJob(JobRecord):
         default_permissions = ("view",)
         permissions = [("rerun_archivedjob", "Can run archived jobs again")]
         indexes = [
-            # Jobs that finish together share one entry, so the last three columns are nearly free.
-            models.Index(fields=["finished_at", "status", "queue", "name"], name="pgjobs_archive_finished")
+            # Each index slows every job, so the usual status and queue are found by time alone.
+            models.Index(fields=["finished_at"], name="pgjobs_archive_finished"),
+            models.Index(fields=["name", "finished_at"], name="pgjobs_archive_name"),
+            models.Index(
+                fields=["queue", "finished_at"], name="pgjobs_archive_queue", condition=~Q(queue="default")
+            ),
+            models.Index(
+                fields=["status", "finished_at"],
+                name="pgjobs_archive_status",
+                condition=~Q(status="succeeded"),
+            ),
         ]
 
 

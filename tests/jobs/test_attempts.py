@@ -202,6 +202,11 @@ def test_sensitive_arguments_are_never_archived_logged_or_kept_in_errors(burst):
     assert [row.kwargs for row in ArchivedJob.objects.order_by("id")] == [{"amount": n} for n in (5, -5, 6)]
 
 
+def test_a_job_that_is_cancelled_before_it_is_routed_keeps_no_arguments(db):
+    enqueue_by_name("only.in.the.workers.code", card="4242-4242").cancel()
+    assert ArchivedJob.objects.get().kwargs == {}
+
+
 def test_a_job_that_is_not_started_in_time_expires(burst):
     late = note.using(run_after=-10, expires=5).enqueue("late")
     timely = note.using(run_after=-10, expires=3600).enqueue("timely")

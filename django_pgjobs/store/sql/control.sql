@@ -17,6 +17,10 @@ BEGIN
     changed := ARRAY(SELECT id FROM pgjobs_job WHERE id = ANY (ids) AND cancel_requested IS NOT TRUE
                      ORDER BY id FOR UPDATE);
     UPDATE pgjobs_job SET cancel_requested = true WHERE id = ANY (changed) AND claim IS NOT NULL;
+    -- Nobody knows yet which arguments of an unrouted job are sensitive, so none is archived.
+    UPDATE pgjobs_job
+    SET options = jsonb_build_object('sensitive', ARRAY(SELECT json_object_keys(kwargs))) || coalesce(options, '{}')
+    WHERE id = ANY (changed) AND (queue = '' AND json_typeof(kwargs) = 'object' AND kwargs::text <> '{}') IS TRUE;
     keys := (pgjobs_archive(changed, NULL, 'cancelled', NULL, true)).keys;
 END $$;
 
