@@ -11,6 +11,7 @@ from django_pgjobs.models import Schedule, Service
 from django_pgjobs.operations.actions import jobs_phrase
 from django_pgjobs.operations.stats import Stats
 from django_pgjobs.operations.times import spell
+from django_pgjobs.store.connections import tightest_connection_limit
 from django_pgjobs.store.databases import connection_for
 from django_pgjobs.store.records import UNROUTED, Cursor
 from django_pgjobs.store.reports import counts, health, reading
@@ -162,7 +163,7 @@ def _bloat(cursor: Cursor, state: Stats) -> Iterator[Finding]:
 
 
 def _connections(cursor: Cursor, state: Stats) -> Iterator[Finding]:
-    limit, allowed, used = health.tightest_connection_limit(cursor)
+    limit, allowed, used = tightest_connection_limit(cursor)
     budget = sum(worker.max_connections for worker in state.workers if worker.alive)
     if max(used, budget) > 0.8 * allowed:
         yield Finding(

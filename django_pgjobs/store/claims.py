@@ -68,7 +68,7 @@ class Claimer:
         self._queues = None if queues is None else [*queues, UNROUTED]
         self._excluded = list(excluded)
         self._bookmarks = Bookmarks()
-        self._life: str | None = None
+        self.life: str | None = None
         self._snapshot: str | None = None
         self._paused: frozenset[str] = frozenset()
         self._now = 0
@@ -79,24 +79,27 @@ class Claimer:
 
     def forget(self) -> None:
         """Make the next look a cold start."""
-        self._life = None
+        self.life = None
 
-    def look(self, cursor: Cursor) -> None:
+    def look(self, cursor: Cursor) -> bool:
+        """Returns whether the server has begun another life since the last look."""
         (reply,) = one(
             cursor,
             "SELECT pgjobs_look(%s, %s::pg_snapshot, %s::text[], %s::text[])",
-            self._life,
+            self.life,
             self._snapshot,
             self._queues,
             self._excluded,
         )
         look = _decode_look(reply)
+        is_reborn = look.cold and self.life is not None
         if look.cold:
             self._bookmarks = Bookmarks()
         for span in look.spans:
             self._bookmarks.add(*span)
-        self._life, self._snapshot, self._paused, self._now = look.life, look.snapshot, look.paused, look.now
+        self.life, self._snapshot, self._paused, self._now = look.life, look.snapshot, look.paused, look.now
         self._looked_at = time.monotonic()
+        return is_reborn
 
     def next_due(self) -> float | None:
         """When the next known job falls due, by the monotonic clock."""

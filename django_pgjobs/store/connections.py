@@ -64,19 +64,27 @@ def set_session(cursor: Cursor, lock_timeout: float) -> None:
     one(cursor, "SELECT set_config('lock_timeout', %s, false)", f"{lock_timeout * 1000:.0f}")
 
 
-def has_headroom(cursor: Cursor) -> bool:
-    """Whether a tenth of the connections allowed to the server, this database and this role are free."""
+def tightest_connection_limit(cursor: Cursor) -> Any:
+    """Of the server's, this database's and this role's: its name, its size, and how many are open."""
     sql = """
-        SELECT bool_and(allowed - used >= ceil(allowed / 10.0)) FROM (
-            SELECT current_setting('max_connections')::int
-                - current_setting('superuser_reserved_connections')::int,
+        SELECT * FROM (
+            SELECT 'max_connections',
+                current_setting('max_connections')::int
+                    - current_setting('superuser_reserved_connections')::int,
                 (SELECT sum(numbackends) FROM pg_stat_database)
             UNION ALL
-            SELECT datconnlimit, pg_stat_get_db_numbackends(oid)
+            SELECT 'the CONNECTION LIMIT of the database', datconnlimit, pg_stat_get_db_numbackends(oid)
             FROM pg_database WHERE datname = current_database()
             UNION ALL
-            SELECT rolconnlimit, (SELECT count(*) FROM pg_stat_activity WHERE usename = rolname)
+            SELECT 'the CONNECTION LIMIT of the role', rolconnlimit,
+                (SELECT count(*) FROM pg_stat_activity WHERE usename = rolname)
             FROM pg_roles WHERE rolname = session_user
-        ) limits (allowed, used) WHERE allowed > 0
+        ) limits (name, allowed, used) WHERE allowed > 0 ORDER BY allowed * 0.9 - used LIMIT 1
     """
-    return bool(one(cursor, sql)[0])
+    return one(cursor, sql)
+
+
+def has_headroom(cursor: Cursor) -> bool:
+    """Whether a tenth of the connections allowed to the server, this database and this role are free."""
+    _, allowed, used = tightest_connection_limit(cursor)
+    return bool(used * 10 <= allowed * 9)

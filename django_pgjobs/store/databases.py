@@ -54,11 +54,7 @@ class migration_advice(AbstractContextManager[None]):
     """Adds the remedy to an error that comes from missing tables or functions."""
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, ProgrammingError):
-            advise_migration(error)
-
-
-def advise_migration(error: ProgrammingError) -> None:
-    """Add the remedy to an error that comes from missing tables or functions."""
-    if getattr(error.__cause__, "sqlstate", None) in {"42P01", "42883"} and "pgjobs_" in str(error):
-        error.args = (f"The tables of django-pgjobs are missing: run `manage.py migrate`. ({error})",)
+        if not isinstance(error, ProgrammingError) or "pgjobs_" not in str(error):
+            return
+        if getattr(error.__cause__, "sqlstate", None) in {"42P01", "42883"} and "manage.py" not in str(error):
+            error.args = (f"The tables of django-pgjobs are missing: run `manage.py migrate`. ({error})",)

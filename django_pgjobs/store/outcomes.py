@@ -29,14 +29,20 @@ class Held(NamedTuple):
     cancel_requested: bool
 
 
-def succeed(cursor: Cursor, groups: Iterable[Successes], spent_claims: Iterable[int]) -> list[str]:
+def succeed(
+    cursor: Cursor, groups: Iterable[Successes], spent_claims: Iterable[int], life: str | None = None
+) -> list[str]:
     """Archive the jobs, forget the claims that hold nothing any more, and return the freed keys."""
     given = [
         {"token": g.token, "keep": g.keep, "ids": as_array(g.ids), "results": g.results or None}
         for g in groups
     ]
     (keys,) = one(
-        cursor, "SELECT pgjobs_succeed(%s::json, %s::bigint[])", as_json(given), as_array(spent_claims)
+        cursor,
+        "SELECT pgjobs_succeed(%s::json, %s::bigint[], %s)",
+        as_json(given),
+        as_array(spent_claims),
+        life,
     )
     return list(keys)
 

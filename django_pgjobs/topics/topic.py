@@ -9,13 +9,13 @@ from typing import Any, TypeAlias, TypeVar, Unpack
 from uuid import UUID
 
 from asgiref.sync import sync_to_async
-from django.db import ProgrammingError, transaction
+from django.db import transaction
 from django.dispatch import Signal
 
 from django_pgjobs import codec
 from django_pgjobs.jobs.definition import JobFunction
 from django_pgjobs.jobs.names import clean_name
-from django_pgjobs.store.databases import advise_migration, connection_for_insert
+from django_pgjobs.store.databases import connection_for_insert, migration_advice
 from django_pgjobs.store.records import Cursor
 from django_pgjobs.store.topics import publish as store
 from django_pgjobs.topics.brokers import Broker
@@ -133,16 +133,13 @@ class Topic:
             return []
         connection = connection_for_insert(database)
         ids: list[int] = []
-        try:
-            with (
-                transaction.atomic(connection.alias) if len(ahead) > 1 else nullcontext(),
-                connection.cursor() as cursor,
-            ):
-                for chunk in itertools.chain(ahead, chunks):
-                    ids += self._insert(cursor, type, chunk)
-        except ProgrammingError as error:
-            advise_migration(error)
-            raise
+        with (
+            migration_advice(),
+            transaction.atomic(connection.alias) if len(ahead) > 1 else nullcontext(),
+            connection.cursor() as cursor,
+        ):
+            for chunk in itertools.chain(ahead, chunks):
+                ids += self._insert(cursor, type, chunk)
         if events_published.receivers:
             events_published.send(self, ids=ids, database=connection.alias)
         return ids

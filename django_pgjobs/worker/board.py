@@ -1,7 +1,6 @@
 """Memory that a child shares with its supervisor, readable even when the child is stuck or dead."""
 
 import enum
-import math
 from multiprocessing.sharedctypes import RawArray
 from typing import Any
 
@@ -32,9 +31,6 @@ class Board:
 
     def overdue(self, moment: float) -> set[int]:
         return {job for job, deadline in zip(*self.seats(), strict=True) if job and 0 < deadline < moment}
-
-    def next_deadline(self) -> float:
-        return min(filter(None, self.seats()[1]), default=math.inf)
 
     @property
     def phase(self) -> Phase:

@@ -77,8 +77,7 @@ class Dispatcher:
                     if self._leaving is not None and self._recorder.is_settled:
                         break
                     self._claimer.forget()
-                    self._recorder.doubt_claims()
-                    self._in_doubt_until = retry_at + conf.settings().HEARTBEAT_TIMEOUT
+                    self._doubt_claims(retry_at)
             if retry_at > now:
                 wake_at = min(wake_at, retry_at)
             self.alarm.wait(min(wake_at - time.monotonic(), self._tick()), socket)
@@ -128,14 +127,14 @@ class Dispatcher:
         if self.threads.in_hand or self._loop.running:
             return False
         if self._recorder.has_news:
-            self._recorder.flush(self._link.cursor(), final=True)
+            self._recorder.flush(self._link.cursor(), self._claimer.life, final=True)
         return self._recorder.is_settled
 
     def _use_database(self, cursor: Cursor, now: float) -> float:
         """Returns when it next has something to do."""
         if self._room() or not self.threads.waiting or now > self._flushed_at + FLUSH_SECONDS:
             self._flushed_at = now
-            if self._recorder.flush(cursor):
+            if self._recorder.flush(cursor, self._claimer.life):
                 self._pacing.expect_work(now)
         self._watch.pass_on_cancels(cursor, now)
         self._release_strays(cursor, now)
@@ -153,6 +152,10 @@ class Dispatcher:
         if self._link.notified and self._is_listening():
             return now
         return min(self._pacing.look_at, self._subscriptions.look_at)
+
+    def _doubt_claims(self, now: float) -> None:
+        self._recorder.doubt_claims()
+        self._in_doubt_until = now + conf.settings().HEARTBEAT_TIMEOUT
 
     def _release_strays(self, cursor: Cursor, now: float) -> None:
         """Gives back what this process owns in the database but does not hold."""
@@ -174,7 +177,9 @@ class Dispatcher:
     def _claim(self, cursor: Cursor, room: int) -> None:
         # Asked first, since whatever is running could still enqueue a job.
         may_end = self._config.burst and self._is_quiet(cursor)
-        self._claimer.look(cursor)
+        if self._claimer.look(cursor):
+            # A pooler can hide a failover, so that no statement ever fails.
+            self._doubt_claims(time.monotonic())
         found, promised = False, self._launcher.start_within
         for batch in self._claimer.claim(cursor, room, promised):
             found = True

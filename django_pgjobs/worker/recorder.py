@@ -113,7 +113,7 @@ class Recorder:
             if wait:
                 written.wait(1)
 
-    def flush(self, cursor: Cursor, *, final: bool = False) -> bool:
+    def flush(self, cursor: Cursor, life: str | None, *, final: bool = False) -> bool:
         """Returns whether it may have made a job claimable."""
         now = time.monotonic()
         if self._locked and now > self._retry_locked_at:
@@ -121,7 +121,7 @@ class Recorder:
         released = bool(self._others)
         while self._others:
             self._record(cursor, self._others)
-        self._succeed(cursor)
+        self._succeed(cursor, life)
         released |= bool(self._keys)
         outcomes.wake(cursor, self._keys)
         self._keys.clear()
@@ -137,7 +137,7 @@ class Recorder:
             workers.add_tallies(cursor, tallies)
         return released
 
-    def _succeed(self, cursor: Cursor) -> None:
+    def _succeed(self, cursor: Cursor, life: str | None) -> None:
         groups = list(self._successes.values())
         left = self.unfinished.copy()
         for group in groups:
@@ -146,7 +146,7 @@ class Recorder:
         if not groups and not spent:
             return
         try:
-            self._keys.update(outcomes.succeed(cursor, groups, set(spent) - self._doubted))
+            self._keys.update(outcomes.succeed(cursor, groups, set(spent) - self._doubted, life))
         except psycopg.Error as error:
             if not groups or _is_outage(error):
                 raise

@@ -99,6 +99,11 @@ def signalled(ok):
     assert ok
 
 
+@job(takes_context=True)
+async def add_parents(context):
+    return sum((await context.aparent_results()).values())
+
+
 def on_signal(sender, context, status="started", **kwargs):
     Note.objects.create(text=f"{context.id} {status}")
 
@@ -200,6 +205,31 @@ def test_sensitive_arguments_are_never_archived_logged_or_kept_in_errors(burst):
         cursor.execute("SELECT string_agg(a::text, '') FROM pgjobs_archive a")
         assert card not in cursor.fetchone()[0] + output
     assert [row.kwargs for row in ArchivedJob.objects.order_by("id")] == [{"amount": n} for n in (5, -5, 6)]
+
+
+def test_an_outcome_that_a_hidden_failover_undoes_is_made_again(start_worker, gate):
+    done, held = note.enqueue("ran"), gated.enqueue(gate.path)
+    start_worker()
+    gate.wait_for()
+    until_status(done, "succeeded")
+    with connect(autocommit=True) as server:
+        server.execute(
+            "WITH undone AS (DELETE FROM pgjobs_archive RETURNING *)"
+            " INSERT INTO pgjobs_job (id, name, kwargs, attempts, status, claim)"
+            " SELECT id, name, kwargs, 1, 'running', (SELECT claim FROM pgjobs_job) FROM undone"
+        )
+        # Like a failover, this changes the server's life and breaks no connection.
+        server.execute("REINDEX INDEX CONCURRENTLY pgjobs_job_txid")
+    gate.open()
+    until_status(held, "succeeded")
+    until_status(done, "succeeded")
+    assert Note.objects.count() == 2
+
+
+def test_an_async_child_reads_its_parents_results(burst):
+    child = add_parents.using(depends_on=[echo.enqueue(2), echo.enqueue(3)]).enqueue()
+    burst()
+    assert child.result == 5
 
 
 def test_a_job_that_is_cancelled_before_it_is_routed_keeps_no_arguments(db):

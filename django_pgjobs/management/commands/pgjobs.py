@@ -12,7 +12,7 @@ from django_pgjobs.exceptions import JobNotFound
 from django_pgjobs.management.cli import bulk, changes, reports
 from django_pgjobs.management.cli.console import BAD_INPUT, NO_DATABASE, NOT_DONE, Console, printable
 from django_pgjobs.management.commands import runworker
-from django_pgjobs.store.databases import advise_migration, connection_for
+from django_pgjobs.store.databases import connection_for, migration_advice
 from django_pgjobs.topics.control import UnknownSubscription
 
 
@@ -87,7 +87,8 @@ class Command(BaseCommand):
             return
         try:
             options["database"] = connection_for(options["database"]).alias
-            run(Console(self, options.get("json", False)), Namespace(**options))
+            with migration_advice():
+                run(Console(self, options.get("json", False)), Namespace(**options))
         except (JobNotFound, UnknownSubscription) as error:
             raise CommandError(printable(error), returncode=NOT_DONE) from None
         except (ImproperlyConfigured, ValueError) as error:
@@ -95,5 +96,4 @@ class Command(BaseCommand):
         except OperationalError as error:
             raise CommandError(f"The database failed: {error}", returncode=NO_DATABASE) from None
         except ProgrammingError as error:
-            advise_migration(error)
             raise CommandError(error, returncode=NO_DATABASE) from None

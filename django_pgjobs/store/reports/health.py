@@ -42,23 +42,3 @@ def job_table(cursor: Cursor) -> Any:
             current_setting('autovacuum')::boolean
     """
     return one(cursor, sql)
-
-
-def tightest_connection_limit(cursor: Cursor) -> Any:
-    """Of the server's, this database's and this role's: its name, its size, and how many are open."""
-    sql = """
-        SELECT * FROM (
-            SELECT 'max_connections',
-                current_setting('max_connections')::int
-                    - current_setting('superuser_reserved_connections')::int,
-                (SELECT sum(numbackends) FROM pg_stat_database)
-            UNION ALL
-            SELECT 'the CONNECTION LIMIT of the database', datconnlimit, pg_stat_get_db_numbackends(oid)
-            FROM pg_database WHERE datname = current_database()
-            UNION ALL
-            SELECT 'the CONNECTION LIMIT of the role', rolconnlimit,
-                (SELECT count(*) FROM pg_stat_activity WHERE usename = rolname)
-            FROM pg_roles WHERE rolname = session_user
-        ) limits (name, allowed, used) WHERE allowed > 0 ORDER BY allowed - used LIMIT 1
-    """
-    return one(cursor, sql)

@@ -91,9 +91,10 @@ BEGIN
     RETURN pgjobs_depart(departed, 'dead');
 END $$;
 
--- The fast path: plain successes, in groups of one claim each. Then forgets the claims in `spent`.
+-- The fast path: plain successes, in groups of one claim each. Then forgets the claims in `spent`,
+-- unless the server's `life` has changed: a failover may have undone their earlier outcomes.
 -- A row that someone has locked makes it give up quickly; `pgjobs_record` then takes the others.
-CREATE OR REPLACE FUNCTION pgjobs_succeed(groups json, spent bigint[]) RETURNS text[]
+CREATE OR REPLACE FUNCTION pgjobs_succeed(groups json, spent bigint[], life text) RETURNS text[]
 LANGUAGE plpgsql SET lock_timeout = '100ms' /* pinned plans */ AS $$
 DECLARE
     batch record;
@@ -103,7 +104,7 @@ BEGIN
     LOOP
         keys := keys || (pgjobs_archive(batch.ids, batch.token, 'succeeded', batch.results, batch.keep)).keys;
     END LOOP;
-    DELETE FROM pgjobs_claim WHERE id = ANY (spent);
+    DELETE FROM pgjobs_claim WHERE id = ANY (spent) AND (life IS NULL OR life = pgjobs_life());
     RETURN keys;
 END $$;
 
