@@ -2,9 +2,10 @@
 -- These functions return the keys that a job may have freed. They never lock a key themselves:
 -- the caller passes them to `pgjobs_wake` once it has committed.
 
-CREATE OR REPLACE FUNCTION pgjobs_freed_keys(rules jsonb) RETURNS TABLE (key text)
+CREATE OR REPLACE FUNCTION pgjobs_freed_keys(of_jobs jsonb[]) RETURNS text[]
 LANGUAGE sql IMMUTABLE AS $$
-    SELECT rule ->> 'key' FROM jsonb_array_elements(rules) rule WHERE rule ->> 'kind' IN ('concurrency', 'ordered')
+    SELECT ARRAY(SELECT rule ->> 'key' FROM unnest(of_jobs) rules, jsonb_array_elements(rules) rule
+                 WHERE rule ->> 'kind' IN ('concurrency', 'ordered'))
 $$;
 
 CREATE OR REPLACE FUNCTION pgjobs_departure(id bigint, rules jsonb, options jsonb, meta json) RETURNS jsonb
@@ -126,54 +127,59 @@ CREATE OR REPLACE FUNCTION pgjobs_record(outcomes jsonb, OUT busy bigint[], OUT 
 LANGUAGE plpgsql /* pinned plans */ AS $$
 DECLARE
     moment timestamptz := statement_timestamp();
-    ending record;
+    -- By id, the outcomes whose claims are current. A join instead could be planned as a scan of every job.
+    by_id jsonb;
+    ids bigint[];
     routed bigint[];
     endings jsonb;
+    ending record;
 BEGIN
-    WITH outcome AS (
-        SELECT * FROM jsonb_to_recordset(outcomes) AS (
-            id bigint, token bigint, status text, started boolean, spent boolean, delay float8, error jsonb,
-            options jsonb, progress jsonb, result text, keep boolean, route jsonb)),
-    held AS (
-        SELECT outcome.*, job.rules AS old_rules FROM outcome, LATERAL (
-            SELECT rules FROM pgjobs_job WHERE id = outcome.id AND claim = outcome.token
-            FOR UPDATE SKIP LOCKED) job),
-    released AS (
-        UPDATE pgjobs_job job SET
-            claim = NULL,
-            attempts = job.attempts - (NOT held.spent)::int,
-            started_at = CASE WHEN held.started OR job.attempts > 1 OR job.options ? 'began' THEN job.started_at END,
-            progress = coalesce(held.progress, job.progress),
-            -- A verdict stands until it has cost an attempt.
-            options = nullif((coalesce(job.options, '{}') - CASE WHEN held.spent THEN 'verdict' ELSE '' END)
-                || coalesce(held.options, '{}')
-                || CASE WHEN held.started AND NOT held.spent THEN '{"began": true}' ELSE '{}' END::jsonb, '{}'),
-            -- The first error and the last 99 are kept.
-            errors = CASE WHEN held.error IS NULL THEN job.errors ELSE
-                CASE WHEN jsonb_array_length(job.errors) >= 100 THEN job.errors - 1 ELSE coalesce(job.errors, '[]') END
-                || (held.error || jsonb_build_object('attempt', job.attempts, 'at', moment)) END,
-            error_type = coalesce(held.error ->> 'type', job.error_type),
-            error_message = coalesce(left(held.error ->> 'message', 500), job.error_message),
-            queue = coalesce(held.route ->> 'queue', job.queue),
-            priority = coalesce((held.route -> 'priority')::smallint, job.priority),
-            meta = coalesce((held.route ->> 'meta')::json, job.meta),
-            rules = CASE WHEN held.route IS NULL THEN job.rules ELSE held.route -> 'rules' END,
-            run_at = coalesce((held.route ->> 'run_at')::timestamptz,
-                              moment + held.delay * interval '1 second', job.run_at),
-            expires_at = CASE WHEN NOT held.started THEN coalesce(
-                coalesce((held.route ->> 'run_at')::timestamptz, job.created_at)
-                + (held.route -> 'expires')::float8 * interval '1 second', job.expires_at) END
-        FROM held WHERE job.id = held.id
-        RETURNING job.id, held.old_rules, held.result, held.keep, held.route IS NOT NULL AS is_routed,
-            CASE WHEN job.cancel_requested AND held.status <> 'succeeded' THEN 'cancelled' ELSE held.status END AS status)
-    SELECT ARRAY(SELECT id FROM (SELECT id, token FROM outcome EXCEPT SELECT id, token FROM held) unheld
-                 WHERE (SELECT claim FROM pgjobs_job WHERE id = unheld.id) = unheld.token),
-           ARRAY(SELECT key FROM released, pgjobs_freed_keys(old_rules)),
-           ARRAY(SELECT id FROM released WHERE is_routed),
-           (SELECT jsonb_agg(grouped) FROM (
-               SELECT status, keep, array_agg(id) AS ids, jsonb_object_agg(id, result) AS results
-               FROM released GROUP BY status, keep) grouped)
-    INTO busy, keys, routed, endings;
+    SELECT coalesce(jsonb_object_agg(job.id, given), '{}'), array_agg(job.id),
+           array_agg(job.id) FILTER (WHERE given -> 'route' <> 'null'),
+           pgjobs_freed_keys(array_agg(job.rules) FILTER (WHERE job.rules IS NOT NULL))
+    INTO by_id, ids, routed, keys
+    FROM jsonb_array_elements(outcomes) given, LATERAL (
+        SELECT id, rules FROM pgjobs_job WHERE id = (given -> 'id')::bigint AND claim = (given -> 'token')::bigint
+        FOR UPDATE SKIP LOCKED) job;
+    busy := ARRAY(
+        SELECT given.id FROM jsonb_to_recordset(outcomes) given (id bigint, token bigint)
+        WHERE CASE WHEN NOT by_id ? given.id::text
+                   THEN (SELECT claim FROM pgjobs_job WHERE id = given.id) = given.token END);
+
+    WITH released AS (
+        UPDATE pgjobs_job job SET (claim, attempts, started_at, progress, options, errors, error_type, error_message,
+                                   queue, priority, meta, rules, run_at, expires_at) = (
+            SELECT NULL::bigint,
+                job.attempts - (NOT held.spent)::int,
+                CASE WHEN held.started OR job.attempts > 1 OR job.options ? 'began' THEN job.started_at END,
+                coalesce(held.progress, job.progress),
+                -- A verdict stands until it has cost an attempt.
+                nullif((coalesce(job.options, '{}') - CASE WHEN held.spent THEN 'verdict' ELSE '' END)
+                    || coalesce(held.options, '{}')
+                    || CASE WHEN held.started AND NOT held.spent THEN '{"began": true}' ELSE '{}' END::jsonb, '{}'),
+                -- The first error and the last 99 are kept.
+                CASE WHEN held.error IS NULL THEN job.errors ELSE
+                    CASE WHEN jsonb_array_length(job.errors) >= 100 THEN job.errors - 1 ELSE coalesce(job.errors, '[]') END
+                    || (held.error || jsonb_build_object('attempt', job.attempts, 'at', moment)) END,
+                coalesce(held.error ->> 'type', job.error_type),
+                coalesce(left(held.error ->> 'message', 500), job.error_message),
+                coalesce(held.route ->> 'queue', job.queue),
+                coalesce((held.route -> 'priority')::smallint, job.priority),
+                coalesce((held.route ->> 'meta')::json, job.meta),
+                CASE WHEN held.route IS NULL THEN job.rules ELSE held.route -> 'rules' END,
+                coalesce((held.route ->> 'run_at')::timestamptz, moment + held.delay * interval '1 second', job.run_at),
+                CASE WHEN NOT held.started THEN coalesce(
+                    coalesce((held.route ->> 'run_at')::timestamptz, job.created_at)
+                    + (held.route -> 'expires')::float8 * interval '1 second', job.expires_at) END
+            FROM jsonb_to_record(by_id -> job.id::text) held (
+                started boolean, spent boolean, delay float8, error jsonb, options jsonb, progress jsonb, route jsonb))
+        WHERE job.id = ANY (ids)
+        RETURNING job.id, job.cancel_requested)
+    SELECT jsonb_agg(grouped) INTO endings FROM (
+        SELECT CASE WHEN cancel_requested AND status <> 'succeeded' THEN 'cancelled' ELSE status END AS status,
+               keep, array_agg(id) AS ids, jsonb_object_agg(id, result) AS results
+        FROM released, jsonb_to_record(by_id -> id::text) held (status text, keep boolean, result text)
+        GROUP BY 1, 2) grouped;
 
     IF cardinality(routed) > 0 THEN
         DELETE FROM pgjobs_ticket WHERE key = '' AND job_id = ANY (routed);
