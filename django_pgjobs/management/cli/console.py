@@ -27,6 +27,7 @@ class Console:
         """With --json this is all of the standard output, one document to a line."""
         if self.as_json:
             self.command.stdout.write(msgspec.json.encode(value).decode())
+            self.command.stdout.flush()
 
     def say(self, text: object = "", style: str | None = None) -> None:
         if not self.as_json:
