@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import operator
-from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import Any
@@ -16,7 +15,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django_pgjobs import codec
 from django_pgjobs.exceptions import InvalidJob, JobNotFound
 from django_pgjobs.jobs import middleware, registry
-from django_pgjobs.jobs.handle import Handle
+from django_pgjobs.jobs.handle import Handle, MergedHandle
 from django_pgjobs.jobs.names import clean_job_name
 from django_pgjobs.signals import job_enqueued
 from django_pgjobs.store import enqueue as store
@@ -76,9 +75,9 @@ def enqueue_one(prepared: Prepared) -> Handle[Any]:
             ids = _insert(connection, [_store_meta(own)])
     else:
         ids = _insert(connection, [prepared])
-    handle: Handle[Any] = Handle(abs(ids[0]), prepared.run.name, connection.alias)
-    _announce([handle], ids)
-    return handle
+    handles = _handles(connection, [prepared], ids)
+    _announce(handles)
+    return handles[0]
 
 
 def enqueue_many(jobs: Iterable[Prepared]) -> list[Handle[Any]]:
@@ -90,21 +89,15 @@ def enqueue_many(jobs: Iterable[Prepared]) -> list[Handle[Any]]:
     connection = connection_for_insert(first[0][0].overrides.get("database"))
     alias = connection.alias
     handles: list[Handle[Any]] = []
-    ids = array("q")
-
-    def note(chunk: list[Prepared], inserted: list[int]) -> None:
-        handles.extend([Handle(abs(i), p.run.name, alias) for i, p in zip(inserted, chunk, strict=True)])
-        ids.extend(inserted)
-
     if len(first) == 1:
-        note(first[0], _insert(connection, first[0]))
+        handles = _handles(connection, first[0], _insert(connection, first[0]))
     else:
         with transaction.atomic(alias), migration_advice(), connection.cursor() as cursor:
             calls = ((chunk, _runs(cursor, chunk, alias)) for chunk in itertools.chain(first, chunks))
             with closing(overlapped(connection, store.insert, calls)) as results:
                 for chunk, inserted in results:
-                    note(chunk, inserted)
-    _announce(handles, ids)
+                    handles += _handles(connection, chunk, inserted)
+    _announce(handles)
     return handles
 
 
@@ -183,9 +176,17 @@ def _check_parents(cursor: Cursor, parents: set[Handle[Any]], alias: str) -> Non
         raise JobNotFound(f"depends_on names job {unknown[0]}, which was never committed or is long gone.")
 
 
-def _announce(handles: Sequence[Handle[Any]], ids: Iterable[int]) -> None:
+def _handles(connection: BaseDatabaseWrapper, chunk: Sequence[Prepared], ids: list[int]) -> list[Handle[Any]]:
     """A negative id is that of an earlier job, which this one merged into."""
+    alias = connection.alias
+    return [
+        Handle(i, prepared.run.name, alias) if i > 0 else MergedHandle(-i, prepared.run.name, connection)
+        for i, prepared in zip(ids, chunk, strict=True)
+    ]
+
+
+def _announce(handles: Sequence[Handle[Any]]) -> None:
     if job_enqueued.receivers:
-        for handle, job_id in zip(handles, ids, strict=True):
-            if job_id > 0:
+        for handle in handles:
+            if not isinstance(handle, MergedHandle):
                 job_enqueued.send(registry.by_name.get(handle.name), handle=handle)

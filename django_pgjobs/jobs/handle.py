@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any, Generic, NamedTuple, Self, TypeVar, cast
 
 from asgiref.sync import sync_to_async
+from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_pgjobs import codec
 from django_pgjobs.durations import Duration, seconds
@@ -123,16 +124,19 @@ class Handle(Generic[T_co]):
     def _has_ended(self) -> bool:
         if self.refresh().status in {"succeeded", "dead", "cancelled", "expired"}:
             return True
-        if self.state.uncommitted:
+        connection = connection_for(self.database)
+        if self.state.uncommitted or self._is_held_by(connection):
             raise WouldWaitForever(
                 f"{self.name} #{self.id} cannot start until the transaction that enqueued it commits. "
                 "Wait for it outside that transaction; in a TestCase, call django_pgjobs.testing.drain()."
             )
-        connection = connection_for(self.database)
         if not connection.get_autocommit():
             with connection.cursor() as cursor:
                 if lookup.has_fixed_snapshot(cursor):
                     raise WouldWaitForever("This transaction's snapshot will never show the job's end.")
+        return False
+
+    def _is_held_by(self, connection: BaseDatabaseWrapper) -> bool:
         return False
 
     def _pauses(self, timeout: Duration | None) -> Iterator[float]:
@@ -155,6 +159,23 @@ class Handle(Generic[T_co]):
             cause = f": {self.errors[-1].type}: {self.errors[-1].message}" if self.errors else "."
             raise JobFailed(f"{self.name} #{self.id} is {self.status}{cause}", self)
         return cast(T_co, self.result)
+
+
+class MergedHandle(Handle[T_co]):
+    """For an enqueue that a rule merged into an earlier job, which cannot start until the caller commits."""
+
+    __slots__ = ("_hooks",)
+
+    def __init__(self, id: int, name: str, connection: BaseDatabaseWrapper) -> None:
+        super().__init__(id, name, connection.alias)
+        # Django makes a new list for each transaction.
+        self._hooks = connection.run_on_commit if connection.in_atomic_block else None
+
+    def __reduce__(self) -> Any:
+        return Handle, (self.id, self.name, self.database)
+
+    def _is_held_by(self, connection: BaseDatabaseWrapper) -> bool:
+        return connection.run_on_commit is self._hooks and self.state.started_at is None
 
 
 def _read_state(job_id: int, database: str) -> JobState:

@@ -2,11 +2,16 @@ import pytest
 from asgiref.sync import async_to_sync
 from django.db import connection, transaction
 
-from django_pgjobs import JobFailed, JobNotFound, WouldWaitForever, get_job
+from django_pgjobs import JobFailed, JobNotFound, Unique, WouldWaitForever, get_job, job
 from django_pgjobs.models import ArchivedJob
 from tests.app.jobs import echo, fail, noop
 
 pytestmark = pytest.mark.django_db(transaction=True)
+
+
+@job(rules=[Unique()])
+def unique():
+    pass
 
 
 def test_a_job_keeps_its_id_in_every_table(burst):
@@ -41,6 +46,16 @@ def test_waiting_times_out_and_says_what_may_be_wrong():
 def test_waiting_inside_the_enqueueing_transaction_fails_at_once():
     with transaction.atomic(), transaction.atomic(), pytest.raises(WouldWaitForever, match="commits"):
         noop.enqueue().wait()
+
+
+def test_so_does_waiting_for_a_job_that_the_transaction_merged_into():
+    unique.enqueue()
+    with transaction.atomic(), pytest.raises(WouldWaitForever, match="commits"):
+        unique.enqueue().wait()
+    with transaction.atomic():
+        handle = unique.enqueue()
+    with transaction.atomic(), pytest.raises(TimeoutError, match="still pending"):
+        handle.wait(0)
 
 
 def test_waiting_under_a_fixed_snapshot_fails_at_once():
