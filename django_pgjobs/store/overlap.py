@@ -21,7 +21,7 @@ def overlapped(
     statement: Callable[[Cursor, Argument], Result],
     calls: Iterable[tuple[Label, Argument]],
 ) -> Generator[tuple[Label, Result]]:
-    """Run `statement` for each argument, in order, and yield its label and result.
+    """Run `statement`, which sends one query, for each argument in order, and yield its label and result.
 
     `calls` may use the connection too. It is only advanced once the statement before has been sent, and
     from then on the driver makes it wait its turn.

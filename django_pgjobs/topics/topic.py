@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from typing import Any, TypeAlias, TypeVar, Unpack
 from uuid import UUID
 
 from asgiref.sync import sync_to_async
 from django.db import transaction
+from django.db.backends.base.base import BaseDatabaseWrapper
 from django.dispatch import Signal
 
 from django_pgjobs import codec
 from django_pgjobs.jobs.definition import JobFunction
 from django_pgjobs.jobs.names import clean_name
 from django_pgjobs.store.databases import connection_for_insert, migration_advice
+from django_pgjobs.store.overlap import overlapped
 from django_pgjobs.store.records import Cursor
 from django_pgjobs.store.topics import publish as store
 from django_pgjobs.topics.brokers import Broker
@@ -132,14 +134,14 @@ class Topic:
         if not (ahead := list(itertools.islice(chunks, 2))):
             return []
         connection = connection_for_insert(database)
-        ids: list[int] = []
         with (
             migration_advice(),
             transaction.atomic(connection.alias) if len(ahead) > 1 else nullcontext(),
             connection.cursor() as cursor,
         ):
-            for chunk in itertools.chain(ahead, chunks):
-                ids += self._insert(cursor, type, chunk)
+            ids = self._insert(cursor, type, ahead[0])
+            if len(ahead) > 1:
+                ids += self._insert_rest(connection, type, itertools.chain(ahead[1:], chunks))
         if events_published.receivers:
             events_published.send(self, ids=ids, database=connection.alias)
         return ids
@@ -149,3 +151,12 @@ class Topic:
         while (ids := store.insert(cursor, self.name, type, keys, lines, readers.digest)) is None:
             store.declare(cursor, self.name, readers.digest, readers.wants_earliest)
         return ids
+
+    def _insert_rest(self, connection: BaseDatabaseWrapper, type: str, chunks: Iterator[_Chunk]) -> list[int]:
+        """The first chunk has declared the subscriptions, so each of these takes one statement."""
+
+        def insert(cursor: Cursor, chunk: _Chunk) -> list[int]:
+            return store.insert(cursor, self.name, type, chunk[1], chunk[0], digest=None) or []
+
+        with closing(overlapped(connection, insert, enumerate(chunks))) as results:
+            return [event for _, ids in results for event in ids]
