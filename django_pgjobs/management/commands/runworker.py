@@ -19,7 +19,7 @@ from django_pgjobs.durations import seconds
 from django_pgjobs.jobs import registry
 from django_pgjobs.jobs.names import clean_queue
 from django_pgjobs.store.databases import connection_for
-from django_pgjobs.worker import processes, reload
+from django_pgjobs.worker import logs, processes, reload
 from django_pgjobs.worker.config import Config
 from django_pgjobs.worker.link import Link
 from django_pgjobs.worker.supervisor import Supervisor
@@ -67,7 +67,7 @@ class Command(BaseCommand):
             config = _config(options)
         except (ImproperlyConfigured, TypeError, ValueError) as error:
             raise CommandError(error) from None
-        processes.set_up_logging(config.verbosity)
+        logs.set_up(config.verbosity)
         registry.discover()
         _check_health_file(config)
         _check_database(config)
