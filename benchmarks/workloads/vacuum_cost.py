@@ -23,7 +23,7 @@ def with_vacuum(trial: Trial) -> Figures:
 
 
 def without_vacuum(trial: Trial) -> Figures:
-    for name in ("vacuum", "space"):
+    for name in ("vacuum pgjobs_job", "space"):
         Service.objects.create(
             name=name, generation=1, holder=0, due_at=timezone.now() + timedelta(minutes=50)
         )

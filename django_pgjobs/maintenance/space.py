@@ -75,7 +75,7 @@ def _shrink(turn: Turn, table: Table, need: Need, failures: int) -> Table:
         if index.is_left_over:
             store.drop(cursor, index, patience)
     if table.size > need.table:
-        store.vacuum(cursor, table.name)
+        store.vacuum(cursor, table.name, wait=True)
         if table.name == "pgjobs_job":
             _move_jobs(turn, first_page=int(SMALL_TABLE / 2 + 3 * need.live) // PAGE)
         # The second pass takes the pages whose rows were still in use during the first.

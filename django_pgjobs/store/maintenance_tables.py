@@ -29,9 +29,7 @@ class Table(msgspec.Struct):
     name: str
     size: int
     indexes: list[Index]
-    # The server's statistics, which a crash resets.
-    live: int
-    dead: int
+    # By the server's statistics, which a crash resets.
     inserted: int
     is_being_indexed: bool
 
@@ -65,16 +63,30 @@ def horizon(cursor: Cursor) -> Horizon:
 
 
 def _columns() -> dict[str, list[str]]:
-    models = apps.get_app_config("django_pgjobs").get_models()
-    return {m._meta.db_table: [f'"{field.column}"' for field in m._meta.concrete_fields] for m in models}
+    """By table. Rings are left out: they are only ever inserted into."""
+    metas = [model._meta for model in apps.get_app_config("django_pgjobs").get_models()]
+    columns = {meta.db_table: [f'"{field.column}"' for field in meta.concrete_fields] for meta in metas}
+    return {table: names for table, names in columns.items() if '"slot"' not in names}
+
+
+def table_names() -> list[str]:
+    return list(_columns())
+
+
+def row_counts(cursor: Cursor, name: str) -> tuple[int, int]:
+    """Live and dead, by statistics that a crash resets. Zeros if this role may not vacuum the table."""
+    sql = """
+        SELECT pg_stat_get_live_tuples(oid), pg_stat_get_dead_tuples(oid) FROM pg_class
+        WHERE oid = to_regclass(%s) AND pg_has_role(relowner, 'USAGE')
+    """
+    return one(cursor, sql, name) or (0, 0)
 
 
 def tables(cursor: Cursor) -> list[Table]:
-    """Those that this role may vacuum. Rings are not among them: they are only ever inserted into."""
+    """Those that this role may vacuum."""
     sql = """
         SELECT coalesce(json_agg(found), '[]')::text FROM (
-            SELECT name, pg_relation_size(oid) AS size, pg_stat_get_live_tuples(oid) AS live,
-                pg_stat_get_dead_tuples(oid) AS dead, pg_stat_get_tuples_inserted(oid) AS inserted,
+            SELECT name, pg_relation_size(oid) AS size, pg_stat_get_tuples_inserted(oid) AS inserted,
                 ARRAY(SELECT json_build_object(
                         'name', indexrelid::regclass, 'size', coalesce(pg_relation_size(indexrelid), 0),
                         'is_left_over', NOT indisvalid AND indexrelid::regclass::text ~ '_cc(new|old)[0-9]*$')
@@ -82,9 +94,9 @@ def tables(cursor: Cursor) -> list[Table]:
                 EXISTS (SELECT FROM pg_stat_progress_create_index
                         WHERE datname = current_database() AND relid = class.oid) AS is_being_indexed
             FROM unnest(%s::text[]) name, pg_class class
-            WHERE oid = to_regclass(name) AND relkind = 'r' AND pg_has_role(relowner, 'USAGE')) found
+            WHERE oid = to_regclass(name) AND pg_has_role(relowner, 'USAGE')) found
     """
-    return msgspec.json.decode(one(cursor, sql, list(_columns()))[0], type=list[Table])
+    return msgspec.json.decode(one(cursor, sql, table_names())[0], type=list[Table])
 
 
 def live_bytes(cursor: Cursor, table: Table) -> float:
@@ -110,11 +122,13 @@ def vacate(cursor: Cursor, pages: Sequence[int]) -> int:
     return int(one(cursor, "SELECT pgjobs_vacate(%s::bigint[])", as_array(pages))[0])
 
 
-def vacuum(cursor: BoundedCursor, name: str) -> None:
-    """Makes space reusable, and takes no lock that a reader or a writer would notice."""
-    _alone(
-        cursor, f"VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON, TRUNCATE OFF, PROCESS_TOAST OFF, PARALLEL 0) {name}"
-    )
+def vacuum(cursor: BoundedCursor, name: str, *, wait: bool) -> None:
+    """Makes space reusable, and takes no lock that a reader or a writer would notice.
+
+    Without `wait`, it does nothing while the table is being vacuumed or indexed.
+    """
+    options = f"SKIP_LOCKED {not wait}, INDEX_CLEANUP ON, TRUNCATE OFF, PROCESS_TOAST OFF, PARALLEL 0"
+    _alone(cursor, f"VACUUM ({options}) {name}")
 
 
 def vacuum_and_truncate(cursor: BoundedCursor, name: str) -> None:

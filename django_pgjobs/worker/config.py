@@ -3,6 +3,9 @@
 import dataclasses
 import sys
 
+# For heartbeats, the scheduler, quick housekeeping, and two slow turns of it.
+KEEPER_CONNECTIONS = 5
+
 
 @dataclasses.dataclass(frozen=True)
 class Config:
@@ -29,5 +32,5 @@ class Config:
 
     @property
     def max_connections(self) -> int:
-        """Per child: its threads, its dispatcher and the ORM calls of async jobs. Then the keeper's three."""
-        return (self.processes + self.spare_processes) * (self.threads + 2) + 3
+        """Per child: its threads, its dispatcher and the ORM calls of async jobs."""
+        return (self.processes + self.spare_processes) * (self.threads + 2) + KEEPER_CONNECTIONS

@@ -11,6 +11,7 @@ import os
 import socket
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
@@ -28,6 +29,7 @@ from django_pgjobs.worker.link import Link
 logger = logging.getLogger("django_pgjobs.worker")
 
 _DATABASE_ERRORS = (psycopg.Error, DjangoDatabaseError)
+_SILENCE = "Its worker stopped sending heartbeats."
 # How long housekeeping has to put down its work when the worker stops.
 HOUSEKEEPING_GRACE = 1.5
 
@@ -95,13 +97,10 @@ class Keeper:
             is_settled = self._release(cursor, request.departures)
             if request.leaving:
                 workers.deregister(cursor, request.worker)
-            else:
-                self._rescue(cursor)
         except _DATABASE_ERRORS as error:
-            # The beat counts all the same: trouble with others' jobs must not stop this worker's.
+            # The beat counts all the same: trouble with some jobs must not stop the others.
             self._link.failed(error)
             return Reply.UNSETTLED
-        self._link.succeeded()
         return Reply.ALIVE if is_settled else Reply.UNSETTLED
 
     def _beat(self, cursor: Cursor, request: Request) -> bool:
@@ -125,22 +124,23 @@ class Keeper:
             workers.release(cursor, tokens, gone.reason, suspects=gone.suspects, overdue=gone.overdue)
         return not workers.claims_by_process(cursor, claims)
 
-    def _rescue(self, cursor: Cursor) -> None:
-        """After an outage nobody is judged until they have had a full timeout to come back."""
-        began = time.monotonic()
-        if workers.reap(cursor, reachable_for=min(began - self._outage_ended_at, 1e9)):
-            self._scan_at = 0
-        # Otherwise the scan is only for a claim that committed late, or a rescuer that died half-way.
-        if began >= self._scan_at and not self._adopt_orphans(
-            cursor, "Its worker stopped sending heartbeats."
-        ):
-            self._scan_at = began + max(self._timeout, 200 * (time.monotonic() - began))
+    def rescue(self, is_wanted: Callable[[], bool]) -> None:
+        """Take back the jobs of dead workers, between beats. It breaks off when the next beat `is_wanted`.
 
-    def _adopt_orphans(self, cursor: Cursor, reason: str) -> bool:
-        orphans = workers.orphaned_claims(cursor)
-        if count := sum(workers.release(cursor, tokens, reason, suspects=None) for tokens in orphans):
-            logger.warning("Took back %d jobs from workers that have died", count)
-        return bool(orphans)
+        After an outage nobody is judged until they have had a full timeout to come back.
+        """
+        began = time.monotonic()
+        try:
+            cursor = self._link.cursor()
+            if workers.reap(cursor, reachable_for=min(began - self._outage_ended_at, 1e9)):
+                self._scan_at = 0
+            # Otherwise the scan is only for a claim that committed late, or a rescuer that died half-way.
+            if began >= self._scan_at and not _adopt_orphans(cursor, _SILENCE, is_wanted):
+                self._scan_at = began + max(self._timeout, 200 * (time.monotonic() - began))
+        except _DATABASE_ERRORS as error:
+            self._link.failed(error)
+        else:
+            self._link.succeeded()
 
     def wind_up(self, request: Request) -> None:
         """Give back the jobs of a worker whose processes are all dead, so that they wait for no timeout."""
@@ -148,7 +148,7 @@ class Keeper:
             cursor = self._link.cursor()
             self._release(cursor, request.departures)
             workers.deregister(cursor, request.worker)
-            self._adopt_orphans(cursor, "Its worker's supervisor was killed.")
+            _adopt_orphans(cursor, "Its worker's supervisor was killed.")
 
     def _describe(self, worker: int) -> dict[str, object]:
         config = self._config
@@ -158,8 +158,20 @@ class Keeper:
             "hostname": socket.gethostname(),
             "pid": self._supervisor,
             "max_connections": config.max_connections,
-            "heartbeat_timeout": conf.settings().HEARTBEAT_TIMEOUT,
+            "heartbeat_timeout": self._timeout,
         }
+
+
+def _adopt_orphans(cursor: Cursor, reason: str, break_off: Callable[[], bool] = lambda: False) -> bool:
+    """Returns whether there were any."""
+    orphans, count = workers.orphaned_claims(cursor), 0
+    for tokens in orphans:
+        count += workers.release(cursor, tokens, reason, suspects=None)
+        if break_off():
+            break
+    if count:
+        logger.warning("Took back %d jobs from workers that have died", count)
+    return bool(orphans)
 
 
 def main(config: Config, pipe: Connection) -> None:
@@ -182,8 +194,10 @@ def main(config: Config, pipe: Connection) -> None:
             if request.leaving and housekeeping.is_alive():
                 housekeeping.join(HOUSEKEEPING_GRACE)
             pipe.send(reply)
-            if reply.is_alive and housekeeping.ident is None and not request.leaving:
-                housekeeping.start()
+            if reply.is_alive and not request.leaving:
+                if housekeeping.ident is None:
+                    housekeeping.start()
+                keeper.rescue(is_wanted=pipe.poll)
     # The supervisor was killed. A child that is stuck in a job would never notice.
     stop.set()
     for child in children:

@@ -3,14 +3,17 @@
 import itertools
 import threading
 import time
+from datetime import timedelta
 
 import pytest
 
-from django_pgjobs import models
-from django_pgjobs.maintenance import runner
+from django_pgjobs import maintenance, models
+from django_pgjobs.maintenance import runner, session
 from django_pgjobs.maintenance.service import Service
 from django_pgjobs.store.maintenance import Report, take_turns
 from django_pgjobs.store.records import one
+from django_pgjobs.worker.config import KEEPER_CONNECTIONS
+from tests.app.jobs import noop
 from tests.support import until
 
 OWN = "FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'pgjobs housekeeping'"
@@ -80,7 +83,7 @@ def test_a_failing_service_is_logged_once_and_stops_no_other(start_runner, caplo
 
 
 def test_a_slow_service_moves_aside_and_stays_with_one_worker(start_runner, cursor, monkeypatch):
-    monkeypatch.setattr(runner, "QUICK", 0.3)
+    monkeypatch.setattr(session, "QUICK", 0.3)
     turns, arrivals, release = [], [], threading.Event()
 
     def slow(turn):
@@ -101,6 +104,55 @@ def test_a_slow_service_moves_aside_and_stays_with_one_worker(start_runner, curs
     assert one(cursor, f"SELECT count(*) {OWN}") == (3,)
     release.set()
     until(lambda: one(cursor, f"SELECT count(*) {OWN}") == (2,))
+
+
+def long(name, arrivals, release):
+    def run(turn):
+        turn.take_time()
+        arrivals.append(name)
+        turn.again_in = 60
+        release.wait(60)
+
+    return Service(name, run, every=60)
+
+
+def test_a_long_turn_holds_up_no_other_slow_one(start_runner):
+    turns, arrivals, release = [], [], threading.Event()
+    other = Service("other", lambda turn: turns.append(turn.take_time()), every=0.02, share=1)
+    start_runner(long("long", arrivals, release), other)
+    until(lambda: arrivals)
+    keep_coming(turns)
+    release.set()
+
+
+def test_slow_turns_stay_within_the_stated_connections_and_go_to_a_worker_with_room(start_runner, cursor):
+    turns, arrivals, release = [], [], threading.Event()
+    services = [*(long(name, arrivals, release) for name in "abc"), counting(turns)]
+    start_runner(*services)
+    until(lambda: len(arrivals) == 2)
+    keep_coming(turns)
+    # The other two are for heartbeats and the scheduler.
+    assert one(cursor, f"SELECT count(*) {OWN}") == (KEEPER_CONNECTIONS - 2,)
+    start_runner(*services)
+    until(lambda: sorted(arrivals) == ["a", "b", "c"])
+    release.set()
+
+
+def test_a_service_that_is_stuck_holds_up_no_schedule(transactional_db, monkeypatch):
+    stop, arrived = threading.Event(), threading.Event()
+    stuck = Service("stuck", lambda turn: (arrived.set(), stop.wait(60)), every=60)
+    monkeypatch.setattr(maintenance, "services", lambda: [stuck])
+    models.Schedule.objects.create(
+        name="a", job=noop.name, kwargs={"n": 1}, every=timedelta(seconds=0.1), overlap=True
+    )
+    (thread := threading.Thread(target=maintenance.run, args=["default", stop])).start()
+    try:
+        assert arrived.wait(30)
+        before = models.Job.objects.count()
+        until(lambda: models.Job.objects.count() >= before + 3)
+    finally:
+        stop.set()
+        thread.join()
 
 
 def test_a_slow_turn_can_have_the_other_connection_act_meanwhile(start_runner):

@@ -18,11 +18,13 @@ from scripts.postgres import Cluster
 from tests.support import Command, until
 
 MB = 2**20
+VACUUM = vacuum.service("pgjobs_job").run
 INSERT = """
     INSERT INTO pgjobs_job (name, kwargs, run_at)
     SELECT 'tests.app.jobs.noop', json_build_object('n', n), now() + interval '1 day'
     FROM generate_series(1, %s) n
 """
+ARCHIVED = "INSERT INTO pgjobs_archive (id, slot, name, kwargs, finished_at) VALUES (%s, %s, 'a', '{}', %s)"
 LEFT_OVER = "SELECT count(*) FROM pg_index WHERE NOT indisvalid"
 
 
@@ -94,14 +96,14 @@ def server(migrated, monkeypatch):
 
 def test_vacuum_waits_for_dead_rows_and_is_not_repeated_under_an_old_snapshot(server):
     before = server.vacuums()
-    state = server.turn(vacuum.run)
+    state = server.turn(VACUUM)
     assert server.vacuums() == before
     with server.snapshot():
         server.churn(3000)
         for _ in range(3):
-            state = server.turn(vacuum.run, state)
+            state = server.turn(VACUUM, state)
         assert server.vacuums() == before + 1
-    server.turn(vacuum.run, state)
+    server.turn(VACUUM, state)
     assert server.sql("SELECT pg_stat_get_dead_tuples('pgjobs_job'::regclass)") == 0
 
 
@@ -148,12 +150,52 @@ def test_a_rebuild_gives_up_behind_a_snapshot_and_what_it_leaves_is_dropped(serv
     assert server.sql(LEFT_OVER) == 0
 
 
+def test_work_on_an_index_that_waits_holds_up_neither_retention_nor_another_vacuum(server, tmp_path):
+    def again(*services):
+        server.sql("UPDATE pgjobs_service SET due_at = now() WHERE name = ANY (%s)", list(services))
+
+    waiting = "SELECT max(pid) FROM pg_stat_activity WHERE query ~ '^DROP INDEX' AND wait_event_type = 'Lock'"
+    claim_vacuums = "SELECT pg_stat_get_vacuum_count('pgjobs_claim'::regclass)"
+    with server.snapshot(), pytest.raises(psycopg.errors.QueryCanceled):
+        server.turn(lambda turn: store.rebuild(turn.cursor, store.Index("pgjobs_job_lane", 0, False), 0.3))
+    worker = Command(tmp_path / "log", "runworker", url=server.url())
+    try:
+        with psycopg.connect(server.url()) as report:
+            # It holds a lock, but no snapshot that would make a vacuum pointless.
+            report.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
+            report.execute("SELECT FROM pgjobs_job")
+            until(
+                lambda: server.sql(
+                    "SELECT count(*) FROM pgjobs_service WHERE name = 'space' AND state <> '{}'"
+                )
+            )
+            before = server.sql(claim_vacuums)
+            server.sql(
+                "INSERT INTO pgjobs_claim (id, worker_id, process, job_ids)"
+                " SELECT n, 0, 0, '{}' FROM generate_series(1, 1000) n; DELETE FROM pgjobs_claim"
+            )
+            again("space")
+            blocked = until(lambda: server.sql(waiting))
+            server.sql(ARCHIVED, 1, 0, "2001-01-01")
+            again("archive retention", "vacuum pgjobs_claim")
+            until(
+                lambda: (
+                    server.sql(claim_vacuums) > before
+                    and not server.sql("SELECT count(*) FROM pgjobs_archive")
+                )
+            )
+            assert server.sql(waiting) == blocked
+        until(lambda: server.sql(LEFT_OVER) == 0)
+    finally:
+        worker.kill()
+        print(worker.output)
+
+
 def test_a_role_that_owns_nothing_still_keeps_the_retention(server):
-    insert = "INSERT INTO pgjobs_archive (id, slot, name, kwargs, finished_at) VALUES (%s, %s, 'a', '{}', %s)"
-    server.sql(insert, 1, 0, "2001-01-01")
-    server.sql(insert, 2, 1, "now")
+    server.sql(ARCHIVED, 1, 0, "2001-01-01")
+    server.sql(ARCHIVED, 2, 1, "now")
     server.churn(3000)
-    for run in (retention.service("archive", ARCHIVE, 3600).run, vacuum.run, space.run):
+    for run in (retention.service("archive", ARCHIVE, 3600).run, VACUUM, space.run):
         assert server.turn(run, role="guest") == {}
     assert server.sql("SELECT array_agg(id) FROM pgjobs_archive") == [2]
 

@@ -224,9 +224,9 @@ def test_the_stated_number_of_connections_is_never_exceeded(start_worker, gate, 
     enqueue_many([async_backend.prepare(), *(hold_connection.prepare(gate.path) for _ in range(10))])
     worker = start_worker("--processes", "2", "--threads", "3", options=options)
     gate.wait_for(6)
-    assert "at most 13 connections" in worker.output
+    assert "at most 15 connections" in worker.output
     assert len(backends("job")) == 7
-    assert len(backends()) <= Worker.objects.get().max_connections == 13
+    assert len(backends()) <= Worker.objects.get().max_connections == 15
 
 
 def test_idle_connections_are_given_back(start_worker, tmp_path):
