@@ -1,15 +1,16 @@
 """Starting and ending the worker's processes, by fork or by spawn."""
 
-import logging
 import multiprocessing
 import os
 import signal
+import stat
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing import resource_tracker
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
+from pathlib import Path
 from typing import Any
 
 import django
@@ -20,6 +21,7 @@ from django.db import connections
 from django.utils.module_loading import import_string
 
 from django_pgjobs.store.connections import worker_settings
+from django_pgjobs.worker import logs
 from django_pgjobs.worker.config import Config
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -72,11 +74,14 @@ def _enter(config: Config, names: dict[str, str], target: str, args: tuple[objec
         for alias, name in names.items():
             settings.DATABASES[alias]["NAME"] = name
         django.setup()
-        set_up_logging(config.verbosity)
+        logs.set_up(config.verbosity)
         import_string("django_pgjobs.jobs.registry.discover")()
         _close_sockets()
     connections.settings[config.database].update(worker_settings(config.database, "job"))
-    import_string(target)(config, *args)
+    try:
+        import_string(target)(config, *args)
+    finally:
+        logs.flush()
 
 
 def pipe() -> tuple[Connection, Connection]:
@@ -147,23 +152,25 @@ def kill(process: BaseProcess) -> None:
     process.join()
 
 
-def kill_leftovers(crashed: BaseProcess) -> None:
-    """End the programs that its jobs were running, since those jobs are about to run again."""
-    mark = f"{os.getpid()}/{crashed.pid}"
-    for process in psutil.process_iter():
-        with suppress(psutil.Error, OSError):
-            if process.environ().get(_ANCESTOR) == mark:
-                kill_family(process)
+def kill_leftovers(ended: BaseProcess) -> None:
+    """End the processes that its jobs had started, since those jobs are about to run again."""
+    mark = f"{os.getpid()}/{ended.pid}"
+    # They can fork while they are being listed.
+    for _ in range(5):
+        has_forks = sys.platform == "linux" and not wait([ended.sentinel], 0.01)
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, OSError):
+                if process.environ().get(_ANCESTOR) == mark or (has_forks and _is_fork(process, ended)):
+                    kill_family(process)
+        if not has_forks:
+            return
 
 
-def set_up_logging(verbosity: int) -> None:
-    """Log to standard error, unless the project's `LOGGING` says otherwise."""
-    logger = logging.getLogger("django_pgjobs")
-    if not logger.hasHandlers():
-        handler = logging.StreamHandler()
-        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s [%(process)d] %(message)s"))
-        logger.addHandler(handler)
-    if logger.level == logging.NOTSET:
-        logger.setLevel(logging.INFO)
-    if verbosity == 0:
-        logging.getLogger("django_pgjobs.jobs").setLevel(logging.WARNING)
+def _is_fork(process: psutil.Process, origin: BaseProcess) -> bool:
+    """A fork does not show the changed environment, but it holds the writing end of the sentinel's pipe."""
+    name = f"pipe:[{os.fstat(origin.sentinel).st_ino}]"
+    for file in Path(f"/proc/{process.pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            if os.readlink(file) == name and file.lstat().st_mode & stat.S_IWUSR:
+                return True
+    return False

@@ -169,13 +169,14 @@ class Supervisor:
             self._has_given_up |= self._failed_starts >= MOST_FAILED_STARTS
         elif phase is Phase.WORKING:
             logger.error("Process %s %s; its jobs go back to their queues", child.process.pid, how)
-            processes.kill_leftovers(child.process)
         elif phase is Phase.DRAINED:
             self._wanted = max(self._wanted - 1, 0)
         self._end(child, crash=f"Its process {how}." if phase is Phase.WORKING else None)
 
     def _end(self, child: Child, crash: str | None = None, overdue: bool = False) -> None:
         processes.kill(child.process)
+        if crash or child.board.running():
+            processes.kill_leftovers(child.process)
         child.process.close()
         self._children.remove(child)
         self._heartbeat.note_departure(

@@ -1,10 +1,12 @@
 """Children, supervisors and whole hosts that die or freeze."""
 
 import ctypes
+import multiprocessing
 import os
 import signal
 import subprocess
 import time
+from contextlib import closing
 
 import pytest
 
@@ -12,6 +14,8 @@ from django_pgjobs import enqueue_many, job
 from django_pgjobs.models import ArchivedJob, Claim, DeadJob, Job, Worker
 from django_pgjobs.store import outcomes
 from django_pgjobs.store.records import hand_back
+from django_pgjobs.worker.config import Config
+from django_pgjobs.worker.keeper import Keeper
 from tests.app.jobs import echo, gated, noop, pass_gate
 from tests.app.models import Note
 from tests.support import connect, until, until_status
@@ -66,6 +70,15 @@ def run_program(pid_file, hold_the_gil=False):
 
 
 @job
+def run_fork(pid_file):
+    fork = multiprocessing.get_context("fork").Process(target=ctypes.PyDLL(None).sleep, args=[600])
+    fork.start()
+    with open(pid_file, "a") as file:
+        print(os.getpid(), fork.pid, file=file)
+    fork.join()
+
+
+@job
 def long_query():
     sql("SELECT pg_sleep(600)")
 
@@ -108,6 +121,32 @@ def test_a_dead_childs_programs_and_queries_end_with_it(start_worker, tmp_path):
     queries = until(lambda: backends("job", "strpos(query, 'pg_sleep') > 0"))
     os.kill(child, signal.SIGKILL)
     until(lambda: is_gone(program) and not queries & backends())
+
+
+@pytest.mark.parametrize(("method", "lost"), [("fork", 0), ("spawn", 0), ("fork", 2)])
+def test_a_dead_childs_forks_end_before_its_job_runs_again(start_worker, tmp_path, method, lost):
+    pids = tmp_path / "pids"
+    run_fork.enqueue(str(pids))
+    Job.objects.update(options={"lost": lost})
+    worker = start_worker("--start-method", method, "--processes", "2")
+    child, fork = first_pids(pids)
+    others = [process for process in worker.descendants() if process.pid not in (child, fork)]
+    os.kill(child, signal.SIGKILL)
+    until(lambda: len(pids.read_text().split()) > 2 or Job.objects.filter(status="retrying"))
+    assert is_gone(fork)
+    assert not any(is_gone(process.pid) for process in others)
+
+
+def test_a_rescue_of_many_workers_breaks_off_for_the_next_heartbeat(transactional_db):
+    for number, handle in enumerate(enqueue_many(noop.prepare(n) for n in range(3)), 1):
+        Job.objects.filter(id=handle.id).update(claim=number, attempts=1)
+        Claim.objects.create(id=number, worker_id=number, process=1, job_ids=[handle.id])
+    keeper = Keeper(Config("default"))
+    with closing(keeper._link):
+        keeper.rescue(is_wanted=lambda: True)
+        assert Claim.objects.count() == 2
+        keeper.rescue(is_wanted=lambda: False)
+    assert Job.objects.filter(status="pending").count() == 3
 
 
 def test_jobs_that_kill_their_process_end_dead_and_their_neighbours_do_not(burst):
