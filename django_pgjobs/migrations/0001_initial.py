@@ -63,6 +63,7 @@ class Migration(PostgresMigration):
                 ("losses", models.IntegerField(null=True)),
                 ("cap", models.IntegerField(null=True)),
                 ("cap_until", models.BigIntegerField(null=True)),
+                ("deaths", models.IntegerField(null=True)),
                 ("error", models.TextField(null=True)),
             ],
             options={

@@ -140,6 +140,7 @@ class Position(models.Model):
     losses = models.IntegerField(null=True)
     cap = models.IntegerField(null=True)
     cap_until = models.BigIntegerField(null=True)
+    deaths = models.IntegerField(null=True)
     error = models.TextField(null=True)
 
     class Meta:

@@ -37,10 +37,10 @@ def run_subscribers(database: str | None = None, queues: Collection[str] | None 
 def _run_batch(cursor: Cursor, subscriber: Subscriber, subscription: int, shard: int, alias: str) -> int:
     deliver = functools.partial(subscriber.deliver, database=alias)
     with transaction.atomic(alias):
-        if (claim := consume.claim(cursor, subscription, shard, subscriber.types, None)) is not None:
-            claim.abandoned = False
-            (delivery := Delivery(subscriber, claim, alias)).run(deliver)
-            page = delivery.page
-        elif (page := consume.take_own(cursor, subscription, shard, subscriber.batch_size)) is not None:
-            deliver(page)
-    return 0 if page is None else page.size
+        (delivery := Delivery(subscriber, subscription, shard, alias)).run(deliver)
+        if delivery.batch is not None:
+            return delivery.batch[1].size
+        if (page := consume.take_own(cursor, subscription, shard, subscriber.batch_size)) is None:
+            return 0
+        deliver(page)
+        return page.size

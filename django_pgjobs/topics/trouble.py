@@ -3,12 +3,16 @@
 import dataclasses
 import enum
 
+import msgspec
+
 from django_pgjobs.store.topics.consume import Trouble
 
 # An event has killed its process this often, the later times with no other failing batch beside it.
 MOST_LOSSES = 3
 # A dropped connection is rarely the event's doing.
 MOST_DROPS = 10
+# After this many dead events in a row the fault is probably not theirs, so the next are given time.
+DEATHS_BEFORE_PAUSING = 2
 
 
 class Cause(enum.Enum):
@@ -31,14 +35,14 @@ def next_step(before: Trouble, cause: Cause, size: int, reach: int, max_attempts
     lost = cause in {Cause.DIED, Cause.DROPPED}
     failures, losses = before.failures + (not lost), before.losses + lost
     searching = before.cap is not None
-    cap_until = before.cap_until or reach
+    after = msgspec.structs.replace(before, failures=failures, losses=0)
     if size > 1:
         if cause is Cause.RAISED and not searching and failures < max_attempts:
-            return Retry(Trouble(failures), backs_off=True)
-        return Retry(Trouble(cap=(size + 1) // 2, cap_until=cap_until))
+            return Retry(after, backs_off=True)
+        return Retry(Trouble(cap=(size + 1) // 2, cap_until=reach, deaths=before.deaths))
     if lost:
         most = MOST_LOSSES if cause is Cause.DIED else MOST_DROPS
-        return Retry(Trouble(failures, losses, 1, cap_until)) if losses < most else None
+        return Retry(Trouble(failures, losses, 1, reach, before.deaths)) if losses < most else None
     if cause is Cause.ABORTED or failures >= max_attempts:
         return None
-    return Retry(Trouble(failures, 0, before.cap, before.cap_until), backs_off=not searching)
+    return Retry(after, backs_off=not searching or before.deaths >= DEATHS_BEFORE_PAUSING)

@@ -1,5 +1,6 @@
 """A child's subscriptions: finding the shards that have events, and giving each a turn on a job thread."""
 
+import contextvars
 import functools
 import logging
 import math
@@ -8,12 +9,11 @@ from collections.abc import Callable
 
 import psycopg
 from django.db import Error as DjangoDatabaseError
-from django.db import OperationalError, connections, transaction
 
 from django_pgjobs.exceptions import ClaimLost, JobTimeout
 from django_pgjobs.store.records import Cursor
 from django_pgjobs.store.topics import consume
-from django_pgjobs.store.topics.consume import Claim, Page, Ready
+from django_pgjobs.store.topics.consume import Page, Ready
 from django_pgjobs.topics.delivery import Delivery
 from django_pgjobs.topics.subscribers import Subscriber, all_subscribers
 from django_pgjobs.worker.config import Config
@@ -22,9 +22,12 @@ from django_pgjobs.worker.seat import Seat, Work
 
 logger = logging.getLogger("django_pgjobs.worker")
 
+# A turn takes one batch after another for this long, which saves going back to the dispatcher for each.
+TURN_SECONDS = 0.02
+
 
 class Turn:
-    """One batch of one shard."""
+    """A thread's time with one shard."""
 
     def __init__(self, subscriber: Subscriber, ready: Ready, worker: int) -> None:
         self.id = -ready.subscription
@@ -35,38 +38,34 @@ class Turn:
         self._worker = worker
 
     def run(self, seat: Seat, /) -> None:
-        subscriber = self._subscriber
+        ends_at = time.monotonic() + TURN_SECONDS
         try:
-            if (claim := self._claim(seat.database)) is not None:
-                self.had_batch = True
-                self._deliver(seat, Delivery(subscriber, claim, seat.database))
+            while contextvars.copy_context().run(self._deliver, seat) and time.monotonic() < ends_at:
+                pass
         except (psycopg.Error, DjangoDatabaseError) as error:
-            logger.warning("%s cannot use the database and will try again: %s", subscriber, error)
+            logger.warning("%s cannot use the database and will try again: %s", self._subscriber, error)
             time.sleep(0.2)
 
-    def _claim(self, database: str) -> Claim | None:
-        arguments = self.ready.subscription, self.ready.shard, self._subscriber.types, self._worker
-        with connections[database].cursor() as cursor:
-            try:
-                return consume.claim(cursor, *arguments)
-            except OperationalError as error:
-                if not isinstance(error.__cause__, psycopg.errors.QueryCanceled):
-                    raise
-            # Opening a window on a long backlog can outlast the project's statement timeout.
-            with transaction.atomic(database):
-                consume.lift_statement_timeout(cursor)
-                return consume.claim(cursor, *arguments)
-
-    def _deliver(self, seat: Seat, delivery: Delivery) -> None:
+    def _deliver(self, seat: Seat) -> bool:
+        """Returns whether all is well and another batch is waiting."""
+        delivery = Delivery(self._subscriber, self.ready.subscription, self.ready.shard, seat.database)
         try:
-            delivery.run(functools.partial(self._call, seat))
+            delivery.run(functools.partial(self._call, seat), self._worker)
         except ClaimLost:
             logger.warning("%s rolled back, as it was rewound or another worker has taken over", delivery)
         except BaseException as exception:
+            if delivery.batch is None:
+                raise
             dropped = seat.blames_database(exception)
             seat.connections.after_job(interrupted=isinstance(exception, JobTimeout))
-            with connections[seat.database].cursor() as cursor:
-                delivery.fail(cursor, exception, dropped)
+            delivery.fail(exception, dropped)
+        else:
+            if delivery.batch is not None and not self.ready.failing:
+                claim, page = delivery.batch
+                return page.reach < claim.last_id
+        finally:
+            self.had_batch |= delivery.batch is not None
+        return False
 
     def _call(self, seat: Seat, page: Page) -> None:
         deliver: Callable[[Page], None] = functools.partial(self._subscriber.deliver, database=seat.database)

@@ -1,21 +1,12 @@
 """Brokers on loopback ports. Each has a `url`, and reads back what a queue holds as (headers, body)."""
 
 import importlib.util
-import os
-import shutil
-import signal
-import socket
-import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
 
+from scripts.brokers import HOST, IN_URL, PASSWORD, RabbitMQServer, RedisServer, serving
 from scripts.postgres import free_port
-from tests.support import until
 from tests.topics.support import need
-
-HOST = "127.0.0.1"
-PASSWORD = "hunter2/secret"
-IN_URL = "hunter2%2Fsecret"
 
 
 def client(name):
@@ -23,67 +14,22 @@ def client(name):
     return importlib.import_module(name)
 
 
-@contextmanager
-def serving(port, *command, env=None):
-    def is_up():
-        assert process.poll() is None, f"{command} has exited"
-        with socket.socket() as probe:
-            return probe.connect_ex((HOST, port)) == 0
-
-    process = subprocess.Popen(list(map(str, command)), env=os.environ | (env or {}), start_new_session=True)
-    try:
-        until(is_up, timeout=100)
-        yield
-    finally:
-        os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
-
-
-class Redis:
+class Redis(RedisServer):
     def __init__(self, folder):
-        self._redis, self._folder, self._port = client("redis"), folder, free_port()
-        self._program = need(shutil.which("redis-server"), "redis-server")
-        self.url = f"redis://:{IN_URL}@{HOST}:{self._port}/0"
-
-    def running(self):
-        options = ["--bind", HOST, "--port", self._port, "--dir", self._folder, "--requirepass", PASSWORD]
-        return serving(self._port, self._program, *options)
+        super().__init__(folder)
+        self._redis = client("redis")
+        need(self.program, "redis-server")
 
     def read(self, name):
         with self._redis.Redis.from_url(self.url, decode_responses=True) as server:
             return [(fields, fields.pop("payload")) for _, fields in server.xrange(name)]
 
 
-class RabbitMQ:
+class RabbitMQ(RabbitMQServer):
     def __init__(self, folder):
-        self._amqp, self._folder, self._port = client("amqp"), folder, free_port()
-        # The one on Debian's PATH is a wrapper that changes user.
-        found = shutil.which("rabbitmq-server", path=f"/usr/lib/rabbitmq/bin:{os.environ['PATH']}")
-        self._program = need(found, "rabbitmq-server")
-        self.url = f"amqp://relay:{IN_URL}@{HOST}:{self._port}/%2F"
-
-    @contextmanager
-    def running(self):
-        folder, names = self._folder, free_port()
-        (folder / "rabbitmq.conf").write_text(
-            f"listeners.tcp.1 = {HOST}:{self._port}\ndistribution.listener.interface = {HOST}\n"
-            f"default_user = relay\ndefault_pass = {PASSWORD}\nmax_message_size = 1000000\n"
-        )
-        env = {
-            "HOME": folder,
-            "ERL_EPMD_ADDRESS": HOST,
-            "ERL_EPMD_PORT": names,
-            "RABBITMQ_NODENAME": "relay@localhost",
-            "RABBITMQ_DIST_PORT": free_port(),
-            "RABBITMQ_CONFIG_FILE": folder / "rabbitmq.conf",
-            "RABBITMQ_ENABLED_PLUGINS_FILE": folder / "plugins",
-            "RABBITMQ_MNESIA_BASE": folder / "data",
-            "RABBITMQ_LOG_BASE": folder / "log",
-        }
-        env = {name: str(value) for name, value in env.items()}
-        # Left to itself, Erlang would start a name server that outlives the tests.
-        with serving(names, "epmd", env=env), serving(self._port, self._program, env=env):
-            yield
+        super().__init__(folder)
+        self._amqp = client("amqp")
+        need(self.program, "rabbitmq-server")
 
     def read(self, name):
         with self.connect() as connection:
@@ -92,7 +38,7 @@ class RabbitMQ:
             return [(message.headers, message.body.decode()) for message in got]
 
     def connect(self):
-        return self._amqp.Connection(f"{HOST}:{self._port}", "relay", PASSWORD)
+        return self._amqp.Connection(f"{HOST}:{self.port}", "relay", PASSWORD)
 
 
 class SQS:

@@ -9,7 +9,6 @@ from django.utils import timezone
 from django_pgjobs import Topic
 from django_pgjobs.models import Position, StoredEvent
 from django_pgjobs.store.maintenance import empty_partition, used_partitions
-from django_pgjobs.store.topics import consume
 from django_pgjobs.store.topics.retention import EVENTS, prune_positions
 from django_pgjobs.topics import control, subscribers
 from django_pgjobs.topics.delivery import Delivery
@@ -104,8 +103,8 @@ def test_a_running_handler_holds_no_lock_on_the_log():
 
     topic.publish(1)
     [subscriber] = subscribers.all_subscribers()
-    from_worker = consume.claim(connection.cursor(), subscriber.register(connection.cursor()), 0, None, None)
-    Delivery(subscriber, from_worker, "default").run(lambda page: subscriber.deliver(page, "default"))
+    delivery = Delivery(subscriber, subscriber.register(connection.cursor()), 0, "default")
+    delivery.run(lambda page: subscriber.deliver(page, "default"), worker=1)
     assert state("a").unread == 0
 
 

@@ -8,7 +8,6 @@ import pytest
 from django.db import connection
 
 from django_pgjobs import Topic
-from django_pgjobs.store.topics import consume
 from django_pgjobs.topics.delivery import Delivery
 from django_pgjobs.topics.events import events_of
 from django_pgjobs.topics.inline import run_subscribers
@@ -43,10 +42,7 @@ def test_first_publishers_do_not_wait_for_each_other(transactional_db, record):
 
 def read_one_batch(subscription, shard, into):
     [subscriber] = all_subscribers()
-    with connection.cursor() as cursor:
-        claim = consume.claim(cursor, subscription, shard, subscriber.types, None)
-    if claim is not None:
-        Delivery(subscriber, claim, "default").run(lambda page: into.extend(events_of(page)))
+    Delivery(subscriber, subscription, shard, "default").run(lambda page: into.extend(events_of(page)))
 
 
 @pytest.mark.parametrize("seed", range(6))

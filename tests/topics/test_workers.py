@@ -1,13 +1,19 @@
 """Subscriptions in real workers."""
 
 import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
+from django.db import connection, transaction
 from django.utils import timezone
 
 from django_pgjobs import Topic, get_job, pause, resume
 from django_pgjobs.models import DeadJob, Subscription
+from django_pgjobs.store.topics import consume
 from django_pgjobs.topics import control
+from django_pgjobs.topics.delivery import Delivery
+from django_pgjobs.topics.subscribers import all_subscribers
 from tests.app.jobs import echo
 from tests.app.models import Note
 from tests.support import connect, until
@@ -15,6 +21,7 @@ from tests.topics.support import declaring, noted, sql, state
 
 topic = Topic("t")
 EARLIEST = {"start": "earliest", "backoff": 0}
+LIMITS = "SELECT current_setting('statement_timeout'), current_setting('lock_timeout')"
 
 
 def test_each_subscription_gets_its_events_once_with_order_kept_per_key(burst):
@@ -124,18 +131,62 @@ def test_one_thread_is_shared_between_jobs_and_a_long_backlog(start_worker):
     assert echo.enqueue(1).wait(30) == 1
 
 
-def test_a_backlog_is_read_though_sizing_it_outlasts_the_statement_timeout(start_worker):
-    sql("SELECT pgjobs_register('t', 'a', 'handler', 'default', NULL, 1, true)")
-    id = topic.publish(0)
-    with connect() as blocker:
-        blocker.execute("LOCK pgjobs_position IN SHARE MODE")
-        start_worker(options={"options": "-c statement_timeout=500"}, **declaring({"a": EARLIEST}))
-        claiming = """
-            SELECT FROM pg_stat_activity WHERE datname = current_database() AND state = 'active'
-            AND query ~ '^SELECT . FROM pgjobs_claim_batch' AND query_start < now() - interval '0.7 s'
+@pytest.mark.parametrize("table", ["pgjobs_position", "pgjobs_event"], ids=["claim", "read"])
+def test_the_projects_timeouts_are_for_the_handler_alone(transactional_db, table):
+    def deliver():
+        Delivery(subscriber, subscription, 0, "default").run(lambda page: seen.extend(sql(LIMITS)), worker=1)
+
+    def unblock():
+        waiting = """
+            SELECT FROM pg_locks WHERE relation = %s::regclass AND waitstart + '0.6 s' < clock_timestamp()
         """
-        until(lambda: sql(claiming))
-    assert until(lambda: noted("a")) == [id]
+        try:
+            until(lambda: blocker.execute(waiting, [table]).fetchall(), timeout=5)
+        finally:
+            blocker.rollback()
+
+    topic.subscribe("a", batch_size=1)(len)
+    topic.publish_many([1, 2])
+    [subscriber], seen = all_subscribers(), []
+    subscription = subscriber.register(connection.cursor())
+    deliver()
+    with connect() as blocker, ThreadPoolExecutor() as pool, closing(connection):
+        blocker.execute(f"LOCK {table}")
+        sql("SET statement_timeout = 400; SET lock_timeout = 300")
+        unblocked = pool.submit(unblock)
+        deliver()
+        unblocked.result()
+        assert seen[1:] == sql(LIMITS) == [("400ms", "300ms")]
+    assert state("a").unread == 0
+
+
+def test_frequent_bad_events_pause_their_shard_only_once(burst):
+    ids = topic.publish_many("raise" if n % 10 == 5 else 0 for n in range(60))
+    output = burst(**declaring({"a": {**EARLIEST, "batch_size": 10}}))
+    assert noted("a") == [id for n, id in enumerate(ids) if n % 10 != 5]
+    assert DeadJob.objects.count() == 6
+    assert output.count("failed, again in") == 2
+
+
+def test_an_outage_does_not_turn_a_whole_batch_into_dead_jobs(start_worker):
+    topic.publish_many(["raise"] * 50)
+    worker = start_worker(**declaring({"a": {"start": "earliest", "backoff": 600}}))
+    hurry = "UPDATE pgjobs_position SET held_until = now() WHERE held_until > now() + '9 s' RETURNING deaths"
+    assert [until(lambda: sql(hurry)) for _ in range(3)] == [[(0,)], [(0,)], [(2,)]]
+    assert worker.stop() == 0
+    assert (DeadJob.objects.count(), state("a").unread) == (2, 48)
+
+
+def test_an_event_is_work_only_for_its_own_shard_until_many_have_passed(transactional_db, record):
+    record("a", shards=16)
+    subscription = all_subscribers()[0].register(cursor := connection.cursor())
+    # Stamped ahead, so that a slow machine cannot make it old.
+    with transaction.atomic():
+        topic.publish(0, key="k")
+        sql("UPDATE pgjobs_event SET published_at = now() + '1 hour'")
+    assert len(consume.ready(cursor, [subscription])) == 1
+    topic.publish_many(range(50), key="k")
+    assert len(consume.ready(cursor, [subscription])) == 16
 
 
 def test_a_subscription_follows_its_queue(burst):

@@ -77,8 +77,9 @@ BEGIN
         SELECT ready.shard FROM pgjobs_ready_shards(ARRAY[sub.id]) ready, pgjobs_newest_position(sub.id, ready.shard)
         WHERE wait = 0 ORDER BY created_at
     LOOP
-        claim := (pgjobs_claim_batch(sub.id, free, sub.types, NULL, lease)).token;
-        CONTINUE WHEN claim IS NULL;
+        claim := abs(hashtextextended(gen_random_uuid()::text, 0) / 2);
+        PERFORM FROM pgjobs_claim_batch(sub.id, free, claim, sub.types, NULL, lease);
+        CONTINUE WHEN NOT FOUND;
         SELECT * INTO pos FROM pgjobs_newest_position(sub.id, free);
         SELECT shards INTO sub.shards FROM pgjobs_subscription known WHERE known.id = sub.id;
         max_events := pgjobs_batch_size(sub, pos, max_events);
@@ -87,7 +88,7 @@ BEGIN
                event.type COLLATE "default", event.key COLLATE "default", event.payload, event.published_at
         FROM pgjobs_page(sub, pos, max_events) event;
         EXIT WHEN FOUND;
-        PERFORM pgjobs_ack_batch(sub.id, free, claim, pos.last_id, NULL);
+        PERFORM pgjobs_ack_batch(sub.id, free, claim, pos.last_id);
     END LOOP;
 END $$;
 
@@ -99,7 +100,7 @@ DECLARE
     parts text[] := regexp_match(btrim(receipt), '^(\d{1,9}):(\d{1,3}):(\d{1,19}):(\d{1,18})$');
 BEGIN
     PERFORM pgjobs_refuse('pgjobs_ack', 'receipt must be one that pgjobs_receive returned') WHERE parts IS NULL;
-    IF NOT pgjobs_ack_batch(parts[1]::int, parts[2]::int, parts[3]::bigint, parts[4]::bigint, NULL) THEN
+    IF NOT pgjobs_ack_batch(parts[1]::int, parts[2]::int, parts[3]::bigint, parts[4]::bigint) THEN
         RAISE object_not_in_prerequisite_state USING MESSAGE =
             'pgjobs_ack: the receipt is out of date: its batch was acknowledged, received again or rewound';
     END IF;

@@ -2,14 +2,28 @@
 
 import dataclasses
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
+import psycopg
+from django.db.backends.base.base import BaseDatabaseWrapper
 
+from django_pgjobs.store.claims import new_id
 from django_pgjobs.store.records import Cursor, Error, Run, as_array, as_json, one, rows
 
 # How long a worker's claim stands before the lock of the handler's transaction must vouch for it.
 CLAIM_SECONDS = 1
+
+# For the rest of the transaction, or until they are restored.
+_LIFT_TIMEOUTS = """
+    SELECT set_config('pgjobs.statement_timeout', current_setting('statement_timeout'), true),
+           set_config('pgjobs.lock_timeout', current_setting('lock_timeout'), true),
+           set_config('statement_timeout', '0', true), set_config('lock_timeout', '0', true)
+"""
+_RESTORE_TIMEOUTS = """
+    SELECT set_config('statement_timeout', current_setting('pgjobs.statement_timeout'), true),
+           set_config('lock_timeout', current_setting('pgjobs.lock_timeout'), true)
+"""
 
 
 class Ready(NamedTuple):
@@ -32,6 +46,8 @@ class Trouble(msgspec.Struct):
     # While a bad event is looked for: the most events in a batch, up to the last id of the batch that failed.
     cap: int | None = None
     cap_until: int | None = None
+    # How many events in a row have become dead jobs.
+    deaths: int = 0
     error: str | None = None
 
 
@@ -42,6 +58,8 @@ class Claim:
     token: int
     # Whether it was taken from someone who had not ended it.
     abandoned: bool
+    # Where the events that are waiting end.
+    last_id: int
     trouble: Trouble
 
     @property
@@ -92,28 +110,28 @@ def shards_with_news(cursor: Cursor, subscriptions: Iterable[int]) -> list[tuple
     return rows(cursor, "SELECT * FROM pgjobs_shards_with_news(%s::int[])", as_array(subscriptions))
 
 
-def claim(
-    cursor: Cursor, subscription: int, shard: int, types: Sequence[str] | None, worker: int | None
-) -> Claim | None:
-    """A worker's claim is not waited for to reach the disk: the acknowledgement will take it there."""
-    sql = (
-        "SELECT * FROM pgjobs_claim_batch(%s::int, %s::int, %s::jsonb, %s::bigint, %s * interval '1 second')"
-    )
+def take(
+    connection: BaseDatabaseWrapper,
+    subscription: int,
+    shard: int,
+    types: Sequence[str] | None,
+    most: int,
+    worker: int | None,
+) -> tuple[Claim, Page] | None:
+    """Claim and read the next batch, first thing in a transaction. The claim lasts as long as that does.
+
+    A worker's claim is committed, but not waited for to reach the disk: the acknowledgement takes it there.
+    """
+    key, wanted = (subscription, shard, new_id()), _types(types)
+    claiming = "SELECT * FROM pgjobs_claim_batch(%s, %s, %s, %s::jsonb, %s, %s * interval '1 second')"
     if worker is not None:
-        sql += " WHERE set_config('synchronous_commit', 'off', true) IS NOT NULL"
-    token, abandoned, *trouble = one(cursor, sql, subscription, shard, _types(types), worker, CLAIM_SECONDS)
-    return None if token is None else Claim(subscription, shard, token, abandoned, Trouble(*trouble))
-
-
-def lift_statement_timeout(cursor: Cursor) -> None:
-    cursor.execute("SET LOCAL statement_timeout = 0")
-
-
-def read(cursor: Cursor, claim: Claim, types: Sequence[str] | None, most: int) -> Page | None:
-    """None if the claim has been lost. Otherwise it now lasts as long as the transaction."""
-    sql = "SELECT * FROM pgjobs_read_batch(%s::int, %s::int, %s::bigint, %s::jsonb, %s::int)"
-    row = one(cursor, sql, *claim.key, _types(types), most)
-    return None if row is None else Page(*row)
+        claiming += f"; SET LOCAL synchronous_commit = off; COMMIT AND CHAIN; {_LIFT_TIMEOUTS}"
+    sql = f"{claiming}; SELECT * FROM pgjobs_read_batch(%s, %s, %s, %s::jsonb, %s)"
+    claimed, *_, page = _patiently(connection, sql, *key, wanted, worker, CLAIM_SECONDS, *key, wanted, most)
+    if claimed is None or page is None:
+        return None
+    abandoned, last_id, *trouble = claimed
+    return Claim(*key, abandoned, last_id, Trouble(*trouble)), Page(*page)
 
 
 def take_own(cursor: Cursor, subscription: int, shard: int, most: int) -> Page | None:
@@ -123,18 +141,34 @@ def take_own(cursor: Cursor, subscription: int, shard: int, most: int) -> Page |
     return None if row is None else Page(*row)
 
 
-def ack(cursor: Cursor, claim: Claim, reach: int) -> bool:
-    sql = "SELECT pgjobs_ack_batch(%s::int, %s::int, %s::bigint, %s::bigint, NULL)"
-    return bool(one(cursor, sql, *claim.key, reach)[0])
+def ack(connection: BaseDatabaseWrapper, claim: Claim, reach: int) -> bool:
+    [(acknowledged,)] = _patiently(connection, "SELECT pgjobs_ack_batch(%s, %s, %s, %s)", *claim.key, reach)
+    return bool(acknowledged)
 
 
-def give_back(cursor: Cursor, claim: Claim, delay: float, trouble: Trouble) -> bool:
-    sql = "SELECT pgjobs_return_batch(%s::int, %s::int, %s::bigint, %s::float8, %s::json)"
-    return bool(one(cursor, sql, *claim.key, delay, as_json(trouble))[0])
+def give_back(connection: BaseDatabaseWrapper, claim: Claim, delay: float, trouble: Trouble) -> bool:
+    sql = "SELECT pgjobs_return_batch(%s, %s, %s, %s, %s::json)"
+    [(returned,)] = _patiently(connection, sql, *claim.key, delay, as_json(trouble))
+    return bool(returned)
 
 
-def bury(cursor: Cursor, claim: Claim, event: int, run: Run, tries: int, error: Error) -> int | None:
+def bury(
+    connection: BaseDatabaseWrapper, claim: Claim, event: int, run: Run, tries: int, error: Error
+) -> int | None:
     """Return the id of the dead job."""
-    sql = "SELECT pgjobs_bury_event(%s::int, %s::int, %s::bigint, %s::bigint, %s::jsonb, %s::int, %s::jsonb)"
-    job: int | None = one(cursor, sql, *claim.key, event, as_json(run), tries, as_json(error))[0]
-    return job
+    sql = "SELECT pgjobs_bury_event(%s, %s, %s, %s, %s::jsonb, %s, %s::jsonb)"
+    [(job,)] = _patiently(connection, sql, *claim.key, event, as_json(run), tries, as_json(error))
+    return None if job is None else int(job)
+
+
+def _patiently(connection: BaseDatabaseWrapper, sql: str, *params: object) -> list[Any]:
+    """The first row of each statement's result. The project's timeouts are for its own statements."""
+    connection.ensure_connection()
+    connection.validate_no_broken_transaction()
+    # Only a cursor that binds on the client can send several statements at once.
+    with connection.wrap_database_errors, psycopg.ClientCursor(connection.connection) as cursor:
+        cursor.execute(f"{_LIFT_TIMEOUTS}; {sql}; {_RESTORE_TIMEOUTS}", params)
+        found = []
+        while cursor.nextset():
+            found.append(cursor.fetchone() if cursor.rowcount > 0 else None)
+    return found[:-1]

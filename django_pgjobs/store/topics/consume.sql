@@ -1,5 +1,6 @@
 -- A batch is claimed in a transaction of its own, which leaves a trace if the handler kills its process.
 -- Then it is read, handled and acknowledged in one transaction, which holds the lock of the claim's token.
+-- A worker ends the first and begins the second in one query, so that no pooler or busy thread comes between.
 -- Each step appends a position under the shard's lock, and only if the claim is still the newest.
 
 CREATE OR REPLACE FUNCTION pgjobs_lock_shard(subscription int, shard int, wait boolean) RETURNS boolean
@@ -58,14 +59,18 @@ BEGIN
         WHEN sub.id IS NULL THEN true
         WHEN EXISTS (SELECT FROM pgjobs_queue WHERE name = sub.queue) THEN false
         WHEN pos.until IS NOT NULL OR pos.epoch < this_epoch OR sub.shards <> sub.wanted_shards THEN true
-        ELSE EXISTS (SELECT FROM pgjobs_events_between(sub.topic, pos.epoch, pos.since, this_snapshot)) END;
+        -- Events for other shards, or of other types, are passed over together: after 50 of them, or a second.
+        ELSE EXISTS (
+            SELECT FROM (SELECT pgjobs_wants(sub, pos, event) AS wanted, published_at, row_number() OVER () AS seen
+                         FROM pgjobs_events_between(sub.topic, pos.epoch, pos.since, this_snapshot) event) news
+            WHERE wanted OR seen >= 50 OR published_at < statement_timestamp() - interval '1 second') END;
 END $$;
 
--- Claims a shard's next batch. Without a token, there is none or someone else has it.
+-- Claims a shard's next batch with the token `claim`. No row if there is none, or someone else has it.
 -- A worker gives its own `types`, since another may be running other code.
 CREATE OR REPLACE FUNCTION pgjobs_claim_batch(
-    subscription int, shard int, types jsonb, worker bigint, lease interval,
-    OUT token bigint, OUT abandoned boolean, OUT failures int, OUT losses int, OUT cap int, OUT cap_until bigint)
+    subscription int, shard int, claim bigint, types jsonb, worker bigint, lease interval)
+RETURNS TABLE (abandoned boolean, last_id bigint, failures int, losses int, cap int, cap_until bigint, deaths int)
 LANGUAGE plpgsql /* pinned plans */ AS $$
 DECLARE
     sub pgjobs_subscription;
@@ -105,11 +110,11 @@ BEGIN
     END LOOP;
 
     abandoned := pos.token IS NOT NULL;
-    token := abs(hashtextextended(gen_random_uuid()::text, 0) / 2);
-    SELECT token, worker, clock_timestamp() + lease INTO pos.token, pos.worker, pos.held_until;
+    SELECT claim, worker, clock_timestamp() + lease INTO pos.token, pos.worker, pos.held_until;
     PERFORM pgjobs_append_position(pos);
-    SELECT coalesce(pos.failures, 0), coalesce(pos.losses, 0), pos.cap, pos.cap_until
-    INTO failures, losses, cap, cap_until;
+    SELECT pos.last_id, coalesce(pos.failures, 0), coalesce(pos.losses, 0), pos.cap, pos.cap_until, coalesce(pos.deaths, 0)
+    INTO last_id, failures, losses, cap, cap_until, deaths;
+    RETURN NEXT;
 END $$;
 
 -- A batch as JSON arrays, a column each, which is the fastest form to build and to decode.
@@ -192,8 +197,9 @@ BEGIN
     RETURN pos;
 END $$;
 
--- Moves the shard past the events up to `reach`. False if the claim has been lost.
-CREATE OR REPLACE FUNCTION pgjobs_ack_batch(subscription int, shard int, claim bigint, reach bigint, new_cap int)
+-- Moves the shard past the events up to `reach`, which were handled or have `died`. False if the claim has been lost.
+CREATE OR REPLACE FUNCTION pgjobs_ack_batch(
+    subscription int, shard int, claim bigint, reach bigint, died boolean DEFAULT false)
 RETURNS boolean LANGUAGE plpgsql /* pinned plans */ AS $$
 DECLARE
     pos pgjobs_position := pgjobs_end_claim(subscription, shard, claim);
@@ -202,8 +208,13 @@ BEGIN
         RETURN false;
     END IF;
     pos.after_id := reach;
-    pos.cap := CASE WHEN reach < pos.cap_until THEN coalesce(new_cap, pos.cap) END;
-    pos.cap_until := CASE WHEN reach < pos.cap_until THEN pos.cap_until END;
+    pos.deaths := CASE WHEN died THEN coalesce(pos.deaths, 0) + 1 END;
+    IF died AND reach < pos.last_id THEN
+        -- The search goes on for one more batch, which is tried whole, and cut at once if it fails too.
+        SELECT 2147483647, reach + 1 INTO pos.cap, pos.cap_until;
+    ELSIF reach >= pos.cap_until THEN
+        SELECT NULL, NULL INTO pos.cap, pos.cap_until;
+    END IF;
     PERFORM pgjobs_append_position(CASE WHEN reach >= pos.last_id THEN pgjobs_close_window(pos) ELSE pos END);
     RETURN true;
 END $$;
@@ -229,8 +240,7 @@ RETURNS bigint LANGUAGE plpgsql /* pinned plans */ AS $$
 DECLARE
     job bigint;
 BEGIN
-    -- The rest of the batch that failed is tried whole, and cut at once if it fails too.
-    IF NOT pgjobs_ack_batch(subscription, shard, claim, event_id, 2147483647) THEN
+    IF NOT pgjobs_ack_batch(subscription, shard, claim, event_id, died => true) THEN
         RETURN NULL;
     END IF;
     INSERT INTO pgjobs_job (name, queue, priority, options, kwargs, attempts, started_at,
