@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing, nullcontext
 from typing import Any, TypeAlias, TypeVar, Unpack
 from uuid import UUID
 
 from asgiref.sync import sync_to_async
-from django.db import transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.dispatch import Signal
 
 from django_pgjobs import codec
 from django_pgjobs.jobs.definition import JobFunction
 from django_pgjobs.jobs.names import clean_name
+from django_pgjobs.store.chunks import chunked, insert_all
 from django_pgjobs.store.databases import connection_for_insert, migration_advice
-from django_pgjobs.store.overlap import overlapped
-from django_pgjobs.store.records import Cursor
 from django_pgjobs.store.topics import publish as store
+from django_pgjobs.store.topics.publish import Row
 from django_pgjobs.topics.brokers import Broker
 from django_pgjobs.topics.events import Event
 from django_pgjobs.topics.relays import Relay
@@ -27,10 +24,8 @@ from django_pgjobs.topics.subscribers import FanOut, Handler, SubscriptionOption
 
 F = TypeVar("F", bound=Callable[[list[Event]], object])
 Key: TypeAlias = str | int | UUID | None
-# Encoded payloads, with one key for all or one for each.
-_Chunk: TypeAlias = tuple[list[str], str | list[str | None] | None]
 
-# One statement inserts this much.
+# One statement inserts this much at most.
 CHUNK_EVENTS = 10_000
 CHUNK_BYTES = 4 * 1024 * 1024
 
@@ -61,8 +56,9 @@ class Topic:
 
     def publish(self, payload: Any, *, type: str = "", key: Key = None, database: str | None = None) -> int:
         """Insert an event in the current transaction, and return its id."""
-        chunk = [codec.encode(payload, self._what)], _clean_key(key)
-        return self._publish(iter([chunk]), clean_type(type), database)[0]
+        row, type = (codec.encode(payload, self._what), _clean_key(key)), clean_type(type)
+        connection = connection_for_insert(database)
+        return self._announce(connection, self._insert(connection, type, [row]))[0]
 
     async def apublish(
         self, payload: Any, *, type: str = "", key: Key = None, database: str | None = None
@@ -80,7 +76,21 @@ class Topic:
         """Insert events in order, all or none. `key` may be a function of the payload."""
         if isinstance(payloads, str | bytes | Mapping):
             raise TypeError("publish_many() takes a list of payloads. For one payload, use publish().")
-        return self._publish(self._chunks(iter(payloads), key), clean_type(type), database)
+        type, chunks = clean_type(type), chunked(self._rows(payloads, key))
+        if (first := next(chunks, None)) is None:
+            return []
+        connection = connection_for_insert(database)
+        ids = insert_all(
+            connection,
+            first,
+            chunks,
+            insert_first=lambda rows: self._insert(connection, type, rows),
+            # The first chunk has declared the subscriptions.
+            prepare=lambda _, rows: store.pack(self.name, type, rows),
+            insert=store.insert,
+            results=lambda _, ids: ids,
+        )
+        return self._announce(connection, ids)
 
     def subscribe(self, name: str, **options: Unpack[SubscriptionOptions]) -> Callable[[F], F]:
         """Decorate a function that is to get each event once, in lists. The name keeps its position."""
@@ -115,48 +125,22 @@ class Topic:
         """Send each event to a broker's stream, queue or topic called `to`, by default this topic's name."""
         Relay(self.name, name, url, self.name if to is None else to, broker, options)
 
-    def _chunks(self, payloads: Iterator[Any], key: Key | Callable[[Any], Key]) -> Iterator[_Chunk]:
-        encode, what = codec.encode, self._what
+    def _rows(self, payloads: Iterable[Any], key: Key | Callable[[Any], Key]) -> Iterator[tuple[Row, float]]:
+        encode, what, least = codec.encode, self._what, 1 / CHUNK_EVENTS
         key_of, one_key = (key, None) if callable(key) else (None, _clean_key(key))
-        while True:
-            lines, keys, size = [], [], 0
-            for payload in itertools.islice(payloads, CHUNK_EVENTS):
-                lines.append(line := encode(payload, what))
-                if key_of is not None:
-                    keys.append(_clean_key(key_of(payload)))
-                if (size := size + len(line)) >= CHUNK_BYTES:
-                    break
-            if not lines:
-                return
-            yield lines, keys or one_key
+        for payload in payloads:
+            line = encode(payload, what)
+            own_key = one_key if key_of is None else _clean_key(key_of(payload))
+            yield (line, own_key), least + len(line) / CHUNK_BYTES
 
-    def _publish(self, chunks: Iterator[_Chunk], type: str, database: str | None) -> list[int]:
-        if not (ahead := list(itertools.islice(chunks, 2))):
-            return []
-        connection = connection_for_insert(database)
-        with (
-            migration_advice(),
-            transaction.atomic(connection.alias) if len(ahead) > 1 else nullcontext(),
-            connection.cursor() as cursor,
-        ):
-            ids = self._insert(cursor, type, ahead[0])
-            if len(ahead) > 1:
-                ids += self._insert_rest(connection, type, itertools.chain(ahead[1:], chunks))
+    def _insert(self, connection: BaseDatabaseWrapper, type: str, rows: list[Row]) -> list[int]:
+        readers, events = audience(self.name), store.pack(self.name, type, rows)
+        with migration_advice(), connection.cursor() as cursor:
+            while not (ids := store.insert(cursor, events, readers.digest)):
+                store.declare(cursor, self.name, readers.digest, readers.wants_earliest)
+        return ids
+
+    def _announce(self, connection: BaseDatabaseWrapper, ids: list[int]) -> list[int]:
         if events_published.receivers:
             events_published.send(self, ids=ids, database=connection.alias)
         return ids
-
-    def _insert(self, cursor: Cursor, type: str, chunk: _Chunk) -> list[int]:
-        (lines, keys), readers = chunk, audience(self.name)
-        while (ids := store.insert(cursor, self.name, type, keys, lines, readers.digest)) is None:
-            store.declare(cursor, self.name, readers.digest, readers.wants_earliest)
-        return ids
-
-    def _insert_rest(self, connection: BaseDatabaseWrapper, type: str, chunks: Iterator[_Chunk]) -> list[int]:
-        """The first chunk has declared the subscriptions, so each of these takes one statement."""
-
-        def insert(cursor: Cursor, chunk: _Chunk) -> list[int]:
-            return store.insert(cursor, self.name, type, chunk[1], chunk[0], digest=None) or []
-
-        with closing(overlapped(connection, insert, enumerate(chunks))) as results:
-            return [event for _, ids in results for event in ids]
