@@ -1,25 +1,15 @@
-"""Sentry as a project sets it up, except that its events go to a file."""
+"""Sentry as a project sets it up."""
 
-import json
 import logging
 import os
 
 import sentry_sdk
 from sentry_sdk.integrations.logging import LoggingIntegration
-from sentry_sdk.transport import Transport
 
 from tests.settings import *  # noqa: F403
 
-
-class ToFile(Transport):
-    def capture_envelope(self, envelope):
-        if event := envelope.get_event():
-            with open(os.environ["SENTRY_EVENTS"], "a") as file:
-                file.write(json.dumps(event) + "\n")
-
-
 sentry_sdk.init(
-    transport=ToFile(),
-    integrations=[LoggingIntegration(event_level=logging.ERROR)],
+    dsn=os.environ["SENTRY_DSN"],
+    integrations=[LoggingIntegration(event_level=logging.ERROR)] if os.environ["LOGS_ARE_EVENTS"] else [],
     auto_enabling_integrations=False,
 )

@@ -1,6 +1,10 @@
+import gzip
 import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+from sentry_sdk.envelope import Envelope
 
 from django_pgjobs import Cancel, job
 from tests.app.jobs import fail, noop
@@ -22,17 +26,45 @@ def cancel():
     raise Cancel("expected")
 
 
-@pytest.mark.parametrize("verbosity", ["0", "1"])
-def test_each_error_reaches_sentry_once(burst, tmp_path, verbosity):
-    file = tmp_path / "events"
+@pytest.fixture
+def reported(burst):
+    """Runs a worker, and returns the events that a stand-in for Sentry's server has when it exits."""
+    events = []
+
+    class Ingest(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = gzip.decompress(self.rfile.read(int(self.headers["Content-Length"])))
+            events.extend(filter(None, [Envelope.deserialize(body).get_event()]))
+            self.send_response(200)
+            self.end_headers()
+
+    def run(*args, logs_are_events=False, **kwargs):
+        env = {
+            "DJANGO_SETTINGS_MODULE": "tests.integration.sentry_settings",
+            "SENTRY_DSN": f"http://key@127.0.0.1:{server.server_port}/1",
+            "LOGS_ARE_EVENTS": "1" * logs_are_events,
+            "no_proxy": "127.0.0.1",
+        }
+        burst(*args, env=env, **kwargs)
+        return events
+
+    with HTTPServer(("127.0.0.1", 0), Ingest) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield run
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("options", "logs_are_events"),
+    [("--verbosity=0", False), ("--verbosity=1", True), ("--start-method=spawn", False)],
+)
+def test_each_error_reaches_sentry_once(reported, options, logs_are_events):
     handles = [fail.enqueue(), async_fail.enqueue(), leak.enqueue("hunter" + "2")]
     noop.enqueue()
     cancel.enqueue()
 
-    env = {"DJANGO_SETTINGS_MODULE": "tests.integration.sentry_settings", "SENTRY_EVENTS": str(file)}
-    burst("--verbosity", verbosity, env=env)
+    events = sorted(reported(options, logs_are_events=logs_are_events), key=lambda e: e["extra"]["job_id"])
 
-    events = sorted(map(json.loads, file.read_text().splitlines()), key=lambda e: e["extra"]["job_id"])
     assert [(e["extra"]["job_id"], e["extra"]["job_name"]) for e in events] == [
         (h.id, h.name) for h in handles
     ]
@@ -40,19 +72,23 @@ def test_each_error_reaches_sentry_once(burst, tmp_path, verbosity):
         (exception,) = event["exception"]["values"]
         assert (exception["type"], exception["stacktrace"]["frames"][-1]["function"]) == expected
     assert "PermissionError" in json.dumps(events[2])
-    assert "hunter2" not in file.read_text()
+    assert "hunter2" not in json.dumps(events)
 
 
-def test_a_tasks_error_reaches_sentry_without_its_secret(burst, tmp_path, settings):
-    file = tmp_path / "events"
+def test_a_process_sends_all_its_events_before_it_exits(reported):
+    for _ in range(30):
+        fail.enqueue()
+    assert len(reported("--max-jobs=30")) == 30
+
+
+@pytest.mark.parametrize("logs_are_events", [False, True])
+def test_a_tasks_error_reaches_sentry_without_its_secret(reported, settings, logs_are_events):
     settings.PGJOBS = {"JOBS": {tasks.fail.module_path: {"sensitive": ["secret"]}}}
     tasks.fail.enqueue("hunter" + "2")
     tasks.unstorable.enqueue()
 
-    env = {"DJANGO_SETTINGS_MODULE": "tests.integration.sentry_settings", "SENTRY_EVENTS": str(file)}
-    burst("--threads", "1", env=env, settings={"PGJOBS": settings.PGJOBS})
+    events = reported("--threads=1", logs_are_events=logs_are_events, settings={"PGJOBS": settings.PGJOBS})
 
-    events = map(json.loads, file.read_text().splitlines())
     assert [e["exception"]["values"][0]["type"] for e in events if "exception" in e] == ["TypeError"]
-    assert "ValueError" in file.read_text()
-    assert "hunter2" not in file.read_text()
+    assert "ValueError" in json.dumps(events)
+    assert "hunter2" not in json.dumps(events)
