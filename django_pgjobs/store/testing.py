@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 
-from django_pgjobs.store.records import Cursor, as_array, one
+from django_pgjobs.store import control
+from django_pgjobs.store.records import Cursor, as_array, one, rows
 
 _NEXT_IN_TIME = """
     SELECT id, run_at > statement_timestamp() FROM pgjobs_job
     WHERE claim IS NULL AND waiting_for IS NULL AND queue NOT IN (SELECT name FROM pgjobs_queue)
       AND coalesce(queue = ANY (%s::text[]), true) AND coalesce(id = ANY (%s::bigint[]), true)
-    ORDER BY run_at, id LIMIT 1
+    ORDER BY run_at, id LIMIT %s
 """
 
 # The claim would put the job off again if its keys still remembered a rate's starts or a quiet period.
@@ -20,13 +21,14 @@ _END_WAITS = """
 """
 
 
-def bring_forward(cursor: Cursor, queues: Sequence[str] | None, ids: Iterable[int] | None) -> bool:
-    """Make the next job that only waits for its time due now. Returns False if there is none."""
-    row = one(cursor, _NEXT_IN_TIME, queues, None if ids is None else as_array(ids))
-    if row is not None and row[1]:
-        cursor.execute(_END_WAITS, [row[0]])
-        one(cursor, "SELECT pgjobs_run_now(%s::bigint[])", as_array(row[:1]))
-    return row is not None
+def bring_forward(cursor: Cursor, queues: Sequence[str] | None, ids: Iterable[int] | None, most: int) -> bool:
+    """Make the next jobs that only wait for their time due now, in turn. Returns False if there is none."""
+    found = rows(cursor, _NEXT_IN_TIME, queues, None if ids is None else as_array(ids), most)
+    for job_id, is_later in found:
+        if is_later:
+            cursor.execute(_END_WAITS, [job_id])
+            control.run_now(cursor, [job_id])
+    return bool(found)
 
 
 def newest_id(cursor: Cursor) -> int:

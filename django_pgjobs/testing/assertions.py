@@ -1,6 +1,9 @@
 """Assertions about the jobs that have been enqueued and have not ended."""
 
+from collections.abc import Iterator
 from typing import Any
+
+from django.db.models import Q, QuerySet
 
 from django_pgjobs import codec, conf
 from django_pgjobs.jobs import registry
@@ -18,6 +21,7 @@ class _Expected:
     def __init__(self, job: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.job = _resolve(job)
         self.database = connection_for(self.job.overrides.get("database")).alias
+        self.queue = Job.objects.using(self.database).order_by("id")
         given = self.job.parameters.signature.bind_partial(*args, **kwargs).arguments
         named = {name: value for name, value in given.items() if name in self.job.parameters.names}
         self.arguments = codec.decode(codec.encode(named | kwargs, f"The arguments of {self.job.name}"))
@@ -26,18 +30,14 @@ class _Expected:
     def __str__(self) -> str:
         return _call(self.job.name, self.arguments) + (f" with {self.columns}" if self.columns else "")
 
-    def rows(self) -> list[Job]:
-        return list(Job.objects.using(self.database).order_by("id"))
-
-    def matches(self, row: Job) -> bool:
-        if row.name not in (self.job.name, *self.job.aliases):
-            return False
-        arguments = self.job.parameters.with_defaults(row.kwargs)
-        return (
-            _includes(arguments, self.arguments)
-            and _includes(row.meta or {}, self.columns.get("meta") or {})
-            and all(getattr(row, name) == value for name, value in self.columns.items() if name != "meta")
-        )
+    def matching_ids(self) -> Iterator[int]:
+        """Oldest first."""
+        columns = {name: value for name, value in self.columns.items() if name != "meta"}
+        alike = self.queue.filter(name__in=[self.job.name, *self.job.aliases], **columns)
+        for job_id, arguments, meta in alike.values_list("id", "kwargs", "meta"):
+            has_meta = _includes(meta or {}, self.columns.get("meta") or {})
+            if has_meta and _includes(self.job.parameters.with_defaults(arguments), self.arguments):
+                yield job_id
 
 
 def _resolve(given: Any) -> JobFunction[..., Any, Any]:
@@ -62,25 +62,25 @@ def _call(name: str, arguments: dict[str, Any]) -> str:
     return f"{name}({', '.join(f'{key}={value!r:.200}' for key, value in arguments.items())})"
 
 
-def _listing(rows: list[Job]) -> str:
-    lines = [f"\n  #{r.id} {_call(r.name, r.kwargs)} in {r.queue!r}, {r.status}" for r in rows[:MOST_SHOWN]]
-    return "".join(lines) + (f"\n  and {len(rows) - MOST_SHOWN} more" if len(rows) > MOST_SHOWN else "")
+def _listing(jobs: QuerySet[Job]) -> str:
+    lines = [f"\n  #{j.id} {_call(j.name, j.kwargs)} in {j.queue!r}, {j.status}" for j in jobs[:MOST_SHOWN]]
+    more = jobs.count() - MOST_SHOWN
+    return "".join(lines) + (f"\n  and {more} more" if more > 0 else "")
 
 
 def assert_enqueued(job: Any, /, *args: Any, **kwargs: Any) -> Handle[Any]:
     """Assert that the job is in the queue with these arguments, and return the oldest that is."""
     __tracebackhide__ = True
     expected = _Expected(job, args, kwargs)
-    rows = expected.rows()
-    for row in filter(expected.matches, rows):
-        return Handle(row.id, row.name, expected.database)
-    rows.sort(key=lambda row: row.name != expected.job.name)
-    found = f"The queue holds:{_listing(rows)}" if rows else "The queue is empty."
+    for job_id in expected.matching_ids():
+        return Handle(job_id, expected.job.name, expected.database)
+    listing = _listing(expected.queue.alias(is_other=~Q(name=expected.job.name)).order_by("is_other", "id"))
+    found = f"The queue holds:{listing}" if listing else "The queue is empty."
     raise AssertionError(f"{expected} is not enqueued. {found}")
 
 
 def assert_not_enqueued(job: Any, /, *args: Any, **kwargs: Any) -> None:
     __tracebackhide__ = True
     expected = _Expected(job, args, kwargs)
-    if rows := list(filter(expected.matches, expected.rows())):
-        raise AssertionError(f"{expected} is enqueued:{_listing(rows)}")
+    if ids := list(expected.matching_ids()):
+        raise AssertionError(f"{expected} is enqueued:{_listing(expected.queue.filter(id__in=ids))}")

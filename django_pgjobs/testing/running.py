@@ -13,13 +13,17 @@ from django_pgjobs.signals import job_enqueued
 from django_pgjobs.store import outcomes, testing
 from django_pgjobs.store.claims import Claimer, new_id
 from django_pgjobs.store.databases import connection_for, migration_advice
-from django_pgjobs.store.records import UNROUTED, Outcome
+from django_pgjobs.store.outcomes import Successes
+from django_pgjobs.store.records import UNROUTED, Cursor
 from django_pgjobs.testing.host import InlineHost, commit_hooks_run
 from django_pgjobs.topics import events_published
 from django_pgjobs.topics.inline import run_subscribers
 from django_pgjobs.worker.seat import clean_context
 
 MOST_ROUNDS = 1000
+# Finding what is new in an open transaction walks over the row of every job that has run in it. So a drain
+# looks before each of its first jobs, and then less and less often, which keeps the cost of each job flat.
+JOBS_IN_EXACT_ORDER = 500
 
 
 class _Thread(threading.local):
@@ -37,6 +41,7 @@ class _Drain:
         self._raise_errors = raise_errors
         self._claimer = Claimer(new_id(), 0, queues)
         self._ran: list[Handle[Any]] = []
+        self._claims_until_look = 0
         # A round lasts until a job runs twice, or one runs that did not exist when it began.
         self._rounds = self._newest = 0
         self._in_round: set[int] = set()
@@ -55,23 +60,43 @@ class _Drain:
         with commit_hooks_run(self._host.database):
             return clean_context().run(run_subscribers, self._host.database, self._queues) > 0
 
+    @property
+    def _stride(self) -> int:
+        return 1 + len(self._ran) // JOBS_IN_EXACT_ORDER
+
     def _bring_forward(self, ids: Collection[int] | None) -> bool:
         if ids is not None:
             # Retries and snoozes keep their time.
             ids = set(ids) - {handle.id for handle in self._ran}
+            if not ids:
+                return False
         with self._connection.cursor() as cursor:
-            return testing.bring_forward(cursor, self._queues, ids)
+            return testing.bring_forward(cursor, self._queues, ids, self._stride)
 
     def _claim(self) -> Attempt | None:
         with migration_advice(), self._connection.cursor() as cursor:
             while True:
                 # Only a cold start sees the rows of a transaction that is still open.
-                self._claimer.forget()
+                if is_cold := self._claims_until_look == 0:
+                    self._claimer.forget()
+                    self._claims_until_look = self._stride
                 self._claimer.look(cursor)
-                if batches := list(self._claimer.claim(cursor, 1)):
-                    return Attempt(batches[0].jobs[0], batches[0])
-                if self._claimer.exhausted:
+                if taken := [Attempt(job, b) for b in self._claimer.claim(cursor, 1) for job in b.jobs]:
+                    self._claims_until_look -= 1
+                    self._hand_back(cursor, taken[1:])
+                    return taken[0]
+                self._claims_until_look = 0
+                if is_cold and self._claimer.exhausted:
                     return None
+
+    def _hand_back(self, cursor: Cursor, surplus: list[Attempt]) -> None:
+        """A claim takes more than it was asked for while it works through jobs that rules refuse."""
+        if surplus:
+            for attempt in surplus:
+                attempt.hand_back()
+            _, keys = outcomes.record(cursor, [attempt.outcome for attempt in surplus if attempt.outcome])
+            outcomes.wake(cursor, keys)
+            self._claims_until_look = 0
 
     def _run_one(self) -> bool:
         if (attempt := self._claim()) is None:
@@ -82,7 +107,7 @@ class _Drain:
             self._host.run(attempt)
             keys = self._record(attempt)
         with self._connection.cursor() as cursor:
-            outcomes.wake(cursor, [*keys, *(attempt.freed_keys or ())])
+            outcomes.wake(cursor, keys)
         if attempt.exception is not None and self._is_raised(attempt.exception):
             raise attempt.exception
         if self._rounds > MOST_ROUNDS:
@@ -100,25 +125,27 @@ class _Drain:
     def _note(self, attempt: Attempt) -> None:
         self._ran.append(Handle(attempt.id, attempt.claimed.name, self._host.database))
         if attempt.id > self._newest or attempt.id in self._in_round:
+            self._rounds += 1
+            self._in_round.clear()
             with self._connection.cursor() as cursor:
-                self._rounds, self._newest, self._in_round = (
-                    self._rounds + 1,
-                    testing.newest_id(cursor),
-                    set(),
-                )
+                self._newest = testing.newest_id(cursor)
         self._in_round.add(attempt.id)
 
     def _record(self, attempt: Attempt) -> list[str]:
+        """Returns the keys that the job has freed."""
         token, job = attempt.batch.token, attempt.job
-        keep = job is None or job.policy.archive
-        outcome = attempt.outcome or Outcome(attempt.id, token, "succeeded", result=attempt.result, keep=keep)
+        keys, successes = [], []
         with self._connection.cursor() as cursor:
-            # For an atomic job that has succeeded, this changes nothing.
-            _, keys = outcomes.record(cursor, [outcome])
-            outcomes.succeed(cursor, [], [token])
-            if job is not None and job.policy.atomic and self._connection.in_atomic_block:
-                testing.allow_idling(cursor)
-        return keys
+            if attempt.freed_keys is not None:
+                keys = attempt.freed_keys
+                if self._connection.in_atomic_block:
+                    testing.allow_idling(cursor)
+            elif attempt.outcome is not None:
+                _, keys = outcomes.record(cursor, [attempt.outcome])
+            elif job is not None:
+                results = {} if attempt.result is None else {attempt.id: attempt.result}
+                successes.append(Successes(token, job.policy.archive, [attempt.id], results))
+            return keys + outcomes.succeed(cursor, successes, [token])
 
 
 def drain(
@@ -133,11 +160,8 @@ def drain(
     The first error is recorded as a worker would record it, and then raised. With `future`, jobs that
     are due later run too, earliest first.
     """
-    names = (
-        None
-        if queues is None
-        else [clean_queue(q) for q in ([queues] if isinstance(queues, str) else queues)]
-    )
+    queues = [queues] if isinstance(queues, str) else queues
+    names = None if queues is None else [clean_queue(queue) for queue in queues]
     return _Drain(database, names, raise_errors).run(None if future else ())
 
 

@@ -29,9 +29,14 @@ from tests.app.jobs import async_echo, echo, fail, noop, note
 from tests.app.models import Note
 
 
-@pytest.fixture(params=["db", "transactional_db"], ids=["in a transaction", "in autocommit"])
+@pytest.fixture(
+    params=[
+        pytest.param("in a transaction", marks=pytest.mark.django_db),
+        pytest.param("in autocommit", marks=pytest.mark.django_db(transaction=True)),
+    ]
+)
 def _either(request):
-    request.getfixturevalue(request.param)
+    assert connection.in_atomic_block == (request.param == "in a transaction")
 
 
 either = pytest.mark.usefixtures("_either")
@@ -262,6 +267,34 @@ def test_a_drain_that_would_never_end_is_stopped(db, monkeypatch):
     end_with.enqueue("snooze")
     with pytest.raises(RuntimeError, match=r"The last to run was .*end_with"):
         drain(future=True)
+
+
+@either
+def test_jobs_behind_one_that_a_rule_holds_all_run():
+    enqueue_many([*(rated.prepare(text) for text in "123"), *(note.prepare(text) for text in "abcdef")])
+    drain()
+    assert notes() == [*"12abcdef"]
+    assert not Claim.objects.exists()
+
+
+@either
+@pytest.mark.parametrize("seed", range(2))
+def test_a_long_drain_misses_nothing_and_keeps_its_order(monkeypatch, seed):
+    monkeypatch.setattr(running, "JOBS_IN_EXACT_ORDER", 4)
+    rng = random.Random(seed)
+    delays = rng.sample(range(100, 200), 20)
+    for n, delay in enumerate(delays):
+        parent.using(queue=rng.choice("ab"), priority=rng.randrange(-2, 3)).enqueue()
+        in_line.enqueue("x", n, 0)
+        note.using(run_after=delay).enqueue(f"t{delay}")
+    rated_ones = enqueue_many(rated.prepare(f"r{n}") for n in range(12))
+    drain()
+    assert (notes().count("child"), notes().count("later")) == (20, 0)
+    assert [text for text in notes() if text[0] == "x"] == [f"x{n:02}" for n in range(20)]
+    drain(future=True)
+    assert [text for text in notes() if text[0] == "t"] == [f"t{delay}" for delay in sorted(delays)]
+    assert {handle.status for handle in rated_ones} == {"succeeded"}
+    assert not Job.objects.exists()
 
 
 def test_only_the_given_queues_run_and_never_paused_ones(db):
