@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import datetime as dt
 import functools
+import time
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from asgiref.sync import sync_to_async
@@ -10,13 +13,11 @@ from django.utils import timezone
 
 from django_pgjobs import codec
 from django_pgjobs.backend import results
-from django_pgjobs.backend.apis import Api
+from django_pgjobs.backend.apis import Announcement, Api
 
 if TYPE_CHECKING:
     from django_pgjobs.backend.job import TaskJob
     from django_pgjobs.jobs.attempt import Attempt
-
-_set = object.__setattr__
 
 
 @functools.cache
@@ -29,7 +30,7 @@ def _running_result(api: Api) -> type:
         def __getattr__(self, name: str) -> Any:
             if name not in self.__dataclass_fields__:
                 raise AttributeError(name)
-            _set(self, name, value := self._run.field(name))
+            object.__setattr__(self, name, value := self._run.field(name))
             return value
 
         def __repr__(self) -> str:
@@ -44,16 +45,25 @@ def _running_result(api: Api) -> type:
 
 
 class TaskRun:
+    _return_value: Any = None
+
     def __init__(self, job: TaskJob, attempt: Attempt, arguments: dict[str, Any]) -> None:
         self._job, self._attempt, self._arguments = job, attempt, arguments
-        self._started_at = timezone.now()
-        self._task = job.task_as_called(attempt.options)
-        result: Any = object.__new__(_running_result(job.api))
-        self._result = result
-        _set(result, "_run", self)
-        _set(result, "id", str(attempt.id))
-        _set(result, "task", self._task)
-        _set(result, "status", job.api.Status.RUNNING)
+        self._started_at = time.time()
+
+    @functools.cached_property
+    def _task(self) -> Any:
+        return self._job.task_as_called(self._attempt.options)
+
+    @functools.cached_property
+    def _result(self) -> Any:
+        return results.update(
+            object.__new__(_running_result(self._job.api)),
+            _run=self,
+            id=str(self._attempt.id),
+            task=self._task,
+            status=self._job.api.Status.RUNNING,
+        )
 
     def field(self, name: str) -> Any:
         attempt = self._attempt
@@ -63,7 +73,7 @@ class TaskRun:
                 named = codec.decode(attempt.claimed.arguments or "")
                 return self._job.arguments_as_called(named, attempt.options)[name == "kwargs"]
             case "started_at" | "last_attempted_at":
-                return self._started_at
+                return results.like_now(dt.datetime.fromtimestamp(self._started_at, dt.UTC))
             case "backend":
                 return self._task.backend
             case "worker_ids":
@@ -78,59 +88,75 @@ class TaskRun:
     def _stored(self) -> Any:
         return self._task.get_backend().get_result(self._result.id)
 
+    def _read_ahead(self) -> None:
+        """Async code cannot read the row on demand. If this fails, so does only the code that needs it."""
+        with suppress(Exception):
+            _ = self._stored
+
     def invoke(self) -> Any:
-        job = self._job
-        if job.is_async:
+        if self._job.is_async:
             return self._ainvoke()
-        job.api.signals.task_started.send_robust(job.sender, task_result=self._result)
+        if self._job.api.started.is_heard:
+            self._announce(self._job.api.started)
         return self._keep(self._call())
 
     async def _ainvoke(self) -> Any:
-        job = self._job
-        if self._task.takes_context or self._attempt.claimed.attempt > 1:
-            # Async code cannot read it on demand.
-            await sync_to_async(lambda: self._stored)()
-        await job.api.signals.task_started.asend_robust(job.sender, task_result=self._result)
+        started = self._job.api.started
+        if self._job.task.takes_context or started.has_async_receivers:
+            await sync_to_async(self._read_ahead)()
+        if not started.is_only_logged:
+            await started.signal.asend_robust(self._job.sender, task_result=self._result)
+        elif started.is_heard:
+            self._announce(started)
         return self._keep(await self._call())
 
     def _call(self) -> Any:
         job = self._job
         args, kwargs = job.arguments_as_called(self._arguments, self._attempt.options)
-        if self._task.takes_context:
+        if job.task.takes_context:
             return job.function(job.api.TaskContext(task_result=self._result), *args, **kwargs)
         return job.function(*args, **kwargs)
 
     def _keep(self, value: Any) -> Any:
         if value is not None:
-            value = self._job.api.normalize_json(value)
-            _set(self._result, "_return_value", value)
+            self._return_value = value = self._job.api.normalize_json(value)
         return value
 
     def finish(self) -> None:
-        job, attempt, result = self._job, self._attempt, self._result
+        job, attempt = self._job, self._attempt
+        if attempt.outcome is None and not job.api.finished.is_heard and not job.task.takes_context:
+            return None
         status = results.STATUSES.get(attempt.status, "READY")
-        _set(result, "status", job.api.Status[status])
-        if status != "READY":
-            _set(result, "finished_at", timezone.now())
+        result = results.update(
+            self._result,
+            status=job.api.Status[status],
+            finished_at=None if status == "READY" else timezone.now(),
+            _return_value=self._return_value,
+        )
         if attempt.outcome is None or attempt.outcome.error is None or attempt.exception is None:
-            return self._announce()
+            return self._announce(job.api.finished)
         try:
             earlier = result.errors
         except Exception:
             # The failure may be that of the database.
             earlier = []
-        _set(result, "errors", [*earlier, results.task_error(job.api, attempt.outcome.error)])
+        results.update(result, errors=[*earlier, results.task_error(job.api, attempt.outcome.error)])
         if job.policy.sensitive:
             # Django's logger would print the exception unmasked.
-            return self._announce()
+            return self._announce(job.api.finished)
         try:
             raise attempt.exception
         except BaseException:
             # Receivers find the exception in `sys.exc_info()`.
-            self._announce()
+            self._announce(job.api.finished)
 
     async def afinish(self) -> None:
-        await sync_to_async(self.finish)()
+        if self._attempt.outcome is None and self._job.api.finished.is_only_logged:
+            self.finish()
+        else:
+            await sync_to_async(self.finish)()
 
-    def _announce(self) -> None:
-        self._job.api.signals.task_finished.send_robust(self._job.sender, task_result=self._result)
+    def _announce(self, announcement: Announcement) -> None:
+        if announcement.has_async_receivers:
+            self._read_ahead()
+        announcement.signal.send_robust(self._job.sender, task_result=self._result)

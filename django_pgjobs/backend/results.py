@@ -80,10 +80,10 @@ def stored(job: TaskJob, job_id: int, state: JobState) -> Any:
         task=task,
         id=str(job_id),
         status=api.Status(STATUSES.get(state.status, "READY")),
-        enqueued_at=_like_now(state.created_at),
-        started_at=_like_now(state.started_at),
-        finished_at=_like_now(state.finished_at),
-        last_attempted_at=_like_now(state.started_at),
+        enqueued_at=like_now(state.created_at),
+        started_at=like_now(state.started_at),
+        finished_at=like_now(state.finished_at),
+        last_attempted_at=like_now(state.started_at),
         args=args,
         kwargs=kwargs,
         backend=task.backend,
@@ -93,7 +93,8 @@ def stored(job: TaskJob, job_id: int, state: JobState) -> Any:
     )
 
 
-def _like_now(moment: dt.datetime | None) -> dt.datetime | None:
+def like_now(moment: dt.datetime | None) -> dt.datetime | None:
+    """Naive if `timezone.now()` is."""
     if moment is None:
         return None
     return moment.astimezone(dt.UTC) if settings.USE_TZ else timezone.make_naive(moment)

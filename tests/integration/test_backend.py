@@ -230,6 +230,33 @@ def test_the_settings_give_retries_and_the_context_shows_them(function, settings
     assert [event[1] for event in heard[0] if event[0] == "finished"] == ["READY", "SUCCESSFUL"]
 
 
+@pytest.mark.parametrize("function", [add, async_add])
+@pytest.mark.parametrize("name", ["task_started", "task_finished"])
+def test_an_async_receiver_can_read_the_whole_result(function, name):
+    seen = []
+
+    async def listen(task_result, **kwargs):
+        seen.append((task_result.enqueued_at, task_result.errors))
+
+    getattr(api.signals, name).connect(listen)
+    result = function.enqueue(1)
+    drain()
+    getattr(api.signals, name).disconnect(listen)
+    assert seen == [(function.get_result(result.id).enqueued_at, [])]
+
+
+@pytest.mark.parametrize(("function", "failing"), [(add, fail), (async_add, async_fail)])
+@pytest.mark.parametrize(
+    ("level", "states"), [("INFO", ["RUNNING", "SUCCESSFUL", "RUNNING", "FAILED"]), ("ERROR", ["FAILED"])]
+)
+def test_djangos_own_log_lines_follow_its_loggers_level(function, failing, level, states, caplog):
+    function.enqueue(1)
+    failing.enqueue()
+    with caplog.at_level(level, api.signals.logger.name):
+        drain(raise_errors=False)
+    assert [r.args[-1] for r in caplog.records if r.name == api.signals.logger.name] == states
+
+
 def test_the_settings_give_rules(settings):
     settings.PGJOBS = {"JOBS": {add.module_path: {"rules": [Unique(key="{a}")]}}}
     assert add.enqueue(1).id == add.enqueue(a=1, b=5).id != add.enqueue(2).id
