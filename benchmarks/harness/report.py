@@ -4,6 +4,7 @@ import os
 import platform
 import statistics
 import subprocess
+from collections.abc import Iterator
 from importlib.metadata import version
 
 from tabulate import tabulate
@@ -25,7 +26,7 @@ def table(runs: dict[str, list[Figures | None]], baseline: str | None) -> str:
 
     Ratios are pgjobs over each row, or each row over `baseline` if the workload names one.
     """
-    rows = {case: _medians(figures) for case, figures in runs.items()}
+    rows = {row: _medians(figures) for row, figures in _rows(runs)}
     if len(rows) == 1 and (only := next(iter(rows.values()))):
         pairs = [(column, _number(value)) for column, value in only.items()]
         return tabulate(
@@ -47,6 +48,15 @@ def table(runs: dict[str, list[Figures | None]], baseline: str | None) -> str:
     headings = {key: key for key in lines[0]} | {f"{column} ratio": ratio_heading for column in columns}
     alignment = ["left"] + ["right"] * (len(lines[0]) - 1)
     return tabulate(lines, headings, tablefmt="pipe", disable_numparse=True, colalign=alignment)
+
+
+def _rows(runs: dict[str, list[Figures | None]]) -> Iterator[tuple[str, list[Figures | None]]]:
+    """A case that returns `{row: figures}` has several rows."""
+    for case, figures in runs.items():
+        if all(run and isinstance(next(iter(run.values())), dict) for run in figures):
+            yield from ((row, [run[row] for run in figures]) for row in figures[0])
+        else:
+            yield case, figures
 
 
 def _medians(runs: list[Figures | None]) -> dict[str, float]:
