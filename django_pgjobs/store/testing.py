@@ -14,8 +14,8 @@ _NEXT_IN_TIME = """
 
 # The claim would put the job off again if its keys still remembered a rate's starts or a quiet period.
 _END_WAITS = """
-    SELECT pgjobs_save_key(key, pgjobs_key_state(key)
-                                || CASE kind WHEN 'rate' THEN '{"starts": []}' ELSE '{"until": 0}' END::jsonb)
+    SELECT pgjobs_save_key(key, CASE kind WHEN 'rate' THEN pgjobs_key_state(key) - 'starts'
+                                          ELSE pgjobs_key_state(key) || '{"until": 0}' END)
     FROM pgjobs_job, jsonb_to_recordset(rules) rule (kind text, key text)
     WHERE id = %s AND kind IN ('rate', 'debounce')
 """
