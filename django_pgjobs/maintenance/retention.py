@@ -8,6 +8,8 @@ from django_pgjobs.store import maintenance as store
 from django_pgjobs.store.schema import RING_SLOTS
 from django_pgjobs.store.topics import retention as topics
 
+POSITIONS_AT_ONCE = 5000
+
 
 def service(name: str, ring: store.Ring, retention: float) -> Service:
     # One slot is being filled, and one has a slot's time to be emptied in before the ring comes round.
@@ -26,5 +28,6 @@ def service(name: str, ring: store.Ring, retention: float) -> Service:
 
 
 def prune_positions(turn: Turn) -> None:
-    if topics.prune_positions(turn.cursor):
+    # Under steady traffic there are always a few more, which can wait.
+    if topics.prune_positions(turn.cursor, POSITIONS_AT_ONCE) == POSITIONS_AT_ONCE:
         turn.again_in = 0

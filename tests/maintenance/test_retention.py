@@ -59,3 +59,14 @@ def test_a_partition_in_use_is_left_for_later(take_turn):
         assert slots() == [0, 1]
     take_turn(keeping(7))
     assert slots() == [1, 1]
+
+
+def test_pruning_positions_goes_on_at_once_only_after_a_full_page(cursor, take_turn, monkeypatch):
+    monkeypatch.setattr(retention, "POSITIONS_AT_ONCE", 3)
+    cursor.execute("""
+        SELECT pgjobs_subscribe('t', 'a');
+        INSERT INTO pgjobs_position (subscription_id, shard, sequence, created_at, epoch, since)
+        SELECT subscription_id, 0, n, now(), epoch, since FROM pgjobs_position, generate_series(2, 5) n;
+        UPDATE pgjobs_position SET created_at = now() - interval '1 day'
+    """)
+    assert [take_turn(retention.prune_positions).again_in for _ in range(2)] == [0, None]

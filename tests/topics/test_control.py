@@ -112,8 +112,8 @@ def test_pruning_keeps_each_shards_newest_position(record):
     batches = record("a", shards=2, batch_size=1)
     topic.publish_many(range(6))
     run_subscribers()
-    assert prune_positions(connection.cursor()) == 0
-    assert prune_positions(connection.cursor(), age=0) > 0
+    assert prune_positions(connection.cursor(), 100) == 0
+    assert prune_positions(connection.cursor(), 100, age=0) > 0
     assert Position.objects.count() == 2
     topic.publish(6)
     run_subscribers()

@@ -9,6 +9,6 @@ EVENTS = Ring("pgjobs_event", "pgjobs_events_needed({slot}, {cutoff})")
 POSITION_SECONDS = 600
 
 
-def prune_positions(cursor: Cursor, age: float = POSITION_SECONDS) -> int:
+def prune_positions(cursor: Cursor, most: int, age: float = POSITION_SECONDS) -> int:
     """Delete some superseded positions, and return how many."""
-    return int(one(cursor, "SELECT pgjobs_prune_positions(%s::float8, 5000)", age)[0])
+    return int(one(cursor, "SELECT pgjobs_prune_positions(%s::float8, %s::int)", age, most)[0])
