@@ -135,7 +135,7 @@ class Handler(Subscriber):
             raise InvalidJob(f"{source} is a job. To run it for each event, use fan_out().")
         lazy = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
         if any(test(function) for test in lazy):
-            raise InvalidJob(f"{source} must be a plain def, as it runs inside a transaction.")
+            raise InvalidJob(f"{source} must be a plain def, as it runs in a transaction. Or use fan_out().")
         try:
             inspect.signature(function).bind([])
         except TypeError:
@@ -157,6 +157,12 @@ class FanOut(Subscriber):
     ) -> None:
         if not isinstance(target, JobFunction):
             raise InvalidJob(f"fan_out() takes a function decorated with @job, not {target!r}.")
+        if name is None and target.aliases:
+            # A new name would make a second subscription, and leave the first one's events unread.
+            raise InvalidJob(
+                f"{target.name} has had other names, so fan_out() cannot name the subscription after it. "
+                "Pass name=, which for an existing subscription is the job's name when that was made."
+            )
         self._target = target
         super().__init__(topic, target.name if name is None else name, target.path, given)
 

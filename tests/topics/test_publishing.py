@@ -8,7 +8,7 @@ from django.core import checks
 from django.db import transaction
 from django.utils import timezone
 
-from django_pgjobs import InvalidJob, Topic, UnsupportedValue
+from django_pgjobs import InvalidJob, Topic, UnsupportedValue, job
 from django_pgjobs.models import Job, StoredEvent
 from django_pgjobs.topics import topic as topic_module
 from django_pgjobs.topics.inline import run_subscribers
@@ -143,3 +143,14 @@ def test_a_subscription_may_be_declared_by_a_call_outside_any_import(record):
     record("a")
     assert checks.run_checks() == []
     assert all_subscribers()[0].job.run.name == "topic:t/a"
+
+
+@job(aliases=["shop.jobs.former"])
+def moved(n): ...
+
+
+def test_a_fan_out_does_not_lose_its_position_when_its_job_moves():
+    with pytest.raises(InvalidJob, match="Pass name="):
+        topic.fan_out(moved)
+    topic.fan_out(moved, name="shop.jobs.former")
+    assert [str(subscriber) for subscriber in all_subscribers()] == ["t/shop.jobs.former"]
