@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from asgiref.sync import async_to_sync
 from django.db import connection
 
 from benchmarks.harness import Case, Figures, Trial, check, scalar
@@ -39,6 +40,11 @@ def count(events: list[Event]) -> None:
 def fail_on_some(events: list[Event]) -> None:
     if any(event.payload["n"] % 100 == 50 for event in events):
         raise ValueError("A bad event.")
+    count(events)
+
+
+async def count_later(events: list[Event]) -> None:
+    await asyncio.sleep(0)
     count(events)
 
 
@@ -177,6 +183,9 @@ SHAPES = {
     "batches of 1,000": backlog("plain", 200_000),
     "one at a time": backlog("single", 1500, batch_size=1),
     "1 in 100 fails": backlog("failing", 5000, handler=fail_on_some),
+    "handler in async_to_sync": backlog(
+        "awaiting", 100_000, handler=lambda events: async_to_sync(count_later)(events)
+    ),
     "fan-out to an async job": fan_out,
     "8 shards": backlog("some shards", 100_000, shards=8),
     "64 shards": backlog("shards", 100_000, shards=64),

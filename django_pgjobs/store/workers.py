@@ -34,6 +34,11 @@ def deregister(cursor: Cursor, worker: int) -> None:
     cursor.execute("DELETE FROM pgjobs_worker WHERE id = %s::bigint", [worker])
 
 
+def listen(cursor: Cursor) -> None:
+    """To the channel of `pgjobs_wake_workers()`."""
+    cursor.execute("LISTEN pgjobs")
+
+
 def claims_of(cursor: Cursor, worker: int, process: int) -> list[int]:
     sql = "SELECT id FROM pgjobs_claim WHERE worker_id = %s::bigint AND process = %s::int"
     return [token for (token,) in rows(cursor, sql, worker, process)]

@@ -2,7 +2,6 @@
 
 import dataclasses
 import datetime as dt
-import json
 from collections import Counter
 
 from django.utils import timezone
@@ -63,12 +62,10 @@ def subscriptions(database: str | None = None, most: int = MOST_UNREAD) -> list[
 
 def _states(cursor: Cursor, most: int, only: int | None = None) -> list[SubscriptionState]:
     declared = {(known.topic, known.name) for known in all_subscribers()}
-    states = []
-    for row in map(list, store.lag(cursor, most, only)):
-        row[6] = row[6] and json.loads(row[6])
-        row.append((row[1], row[2]) in declared)
-        states.append(SubscriptionState(*row))
-    return states
+    return [
+        SubscriptionState(**row, declared=(row["topic"], row["name"]) in declared)
+        for row in store.lag(cursor, most, only)
+    ]
 
 
 def recent_events(

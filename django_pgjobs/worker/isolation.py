@@ -17,9 +17,9 @@ from django_pgjobs.signals import worker_started
 from django_pgjobs.store.claims import Batch
 from django_pgjobs.store.records import Claimed
 from django_pgjobs.worker import processes
+from django_pgjobs.worker.alarm import Alarm
 from django_pgjobs.worker.board import Board, Phase
 from django_pgjobs.worker.config import Config
-from django_pgjobs.worker.link import Alarm
 from django_pgjobs.worker.loop import Loop
 from django_pgjobs.worker.seat import Seat
 

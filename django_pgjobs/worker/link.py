@@ -1,8 +1,7 @@
-"""A worker's own connection, apart from Django's and from its pool, and a way to wait on it."""
+"""A worker's own connection, apart from Django's and from its pool."""
 
 import logging
 import math
-import selectors
 import socket
 import threading
 import time
@@ -13,7 +12,9 @@ import psycopg
 from django.db import connections
 
 from django_pgjobs import conf
+from django_pgjobs.store import workers
 from django_pgjobs.store.connections import prepare, private_connection, set_session
+from django_pgjobs.worker.alarm import Alarm as Alarm
 
 logger = logging.getLogger("django_pgjobs.worker")
 
@@ -80,7 +81,7 @@ class Link:
             set_session(cursor, lock_timeout=patience / 2)
         if self.is_direct and self._listen:
             cursor.connection.add_notify_handler(lambda _: setattr(self, "notified", True))
-            cursor.execute("LISTEN pgjobs")
+            workers.listen(cursor)
 
     def _hang_up_if_silent(self, cursor: _TimedCursor, line: socket.socket, patience: float) -> None:
         """TCP's keepalives are no help when a proxy answers them for a server that is gone."""
@@ -125,42 +126,3 @@ class Link:
         if self._cursor is not None:
             self._cursor.connection.close()
             self._cursor = None
-
-
-class Alarm:
-    """Lets other threads and signal handlers end a wait. Ringing it twice costs no second system call."""
-
-    def __init__(self) -> None:
-        self.reader, self._writer = socket.socketpair()
-        self.reader.setblocking(False)
-        self._writer.setblocking(False)
-        self._rung = False
-
-    def ring(self) -> None:
-        if not self._rung:
-            self._rung = True
-            with suppress(OSError):
-                self._writer.send(b"!")
-
-    def wait(self, seconds: float, also: int | None = None) -> None:
-        if seconds > 0 and not self._rung:
-            with _Selector() as selector:
-                selector.register(self.reader, selectors.EVENT_READ)
-                if also is not None:
-                    selector.register(also, selectors.EVENT_READ)
-                ready = selector.select(seconds)
-            if not self._rung and all(key.fileobj is not self.reader for key, _ in ready):
-                return
-        self.reset()
-
-    def reset(self) -> None:
-        with suppress(BlockingIOError):
-            self.reader.recv(4096)
-        self._rung = False
-
-    def close(self) -> None:
-        self.reader.close()
-        self._writer.close()
-
-
-_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)

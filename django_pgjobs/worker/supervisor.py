@@ -13,10 +13,10 @@ from typing import Any
 
 from django_pgjobs import conf, probe
 from django_pgjobs.worker import processes
+from django_pgjobs.worker.alarm import Alarm
 from django_pgjobs.worker.board import Board, Phase
 from django_pgjobs.worker.config import Config
 from django_pgjobs.worker.heartbeat import LEASE, Heartbeat
-from django_pgjobs.worker.link import Alarm
 
 logger = logging.getLogger("django_pgjobs.worker")
 

@@ -3,11 +3,14 @@
 import datetime as dt
 from typing import Any
 
-from django_pgjobs.store.records import Cursor, one, rows
+from django_pgjobs.store.records import Cursor, rows
 
 
-def lag(cursor: Cursor, most: int, only: int | None = None) -> list[Any]:
-    return rows(cursor, "SELECT * FROM pgjobs_lag(%s::int, %s::int)", only, most)
+def lag(cursor: Cursor, most: int, only: int | None = None) -> list[dict[str, Any]]:
+    columns = "id, topic, name, kind, queue, shards, types, unread"
+    columns += ", oldest_unread_at, lag_seconds, moved_at, error"
+    found = rows(cursor, f"SELECT {columns} FROM pgjobs_lag(%s::int, %s::int)", only, most)
+    return [dict(zip(columns.split(", "), row, strict=True)) for row in found]
 
 
 def names(cursor: Cursor) -> dict[tuple[str, str], int | None]:
@@ -44,5 +47,5 @@ def rewind(cursor: Cursor, subscription: int, to: dt.datetime) -> None:
     cursor.execute("SELECT pgjobs_rewind(%s::int, %s::timestamptz)", [subscription, to])
 
 
-def remove(cursor: Cursor, topic: str, name: str) -> bool:
-    return bool(one(cursor, "SELECT pgjobs_unsubscribe(%s, %s)", topic, name)[0])
+def remove(cursor: Cursor, topic: str, name: str) -> None:
+    cursor.execute("SELECT pgjobs_unsubscribe(%s, %s)", [topic, name])

@@ -146,10 +146,11 @@ END $$;
 
 -- One row for each subscription. Each shard's count stops at `most`.
 CREATE OR REPLACE FUNCTION pgjobs_lag(only_id int, most int)
-RETURNS TABLE (id int, topic text, name text, kind text, queue text, shards int, types text, unread bigint,
-               oldest timestamptz, seconds float8, moved_at timestamptz, error text)
+RETURNS TABLE (id int, topic text, name text, kind text, queue text, shards int, types text[], unread bigint,
+               oldest_unread_at timestamptz, lag_seconds float8, moved_at timestamptz, error text)
 LANGUAGE sql STABLE /* pinned plans */ AS $$
-    SELECT (sub).id, (sub).topic, (sub).name, (sub).kind, (sub).queue, (sub).shards::int, (sub).types::text,
+    SELECT (sub).id, (sub).topic, (sub).name, (sub).kind, (sub).queue, (sub).shards::int,
+           (SELECT array_agg(type) FROM jsonb_array_elements_text((sub).types) type),
            sum(behind.unread)::bigint, min(behind.oldest),
            greatest(date_part('epoch', clock_timestamp() - min(behind.oldest)), 0),
            max((pos).created_at), coalesce(max((pos).error), '')
