@@ -7,8 +7,8 @@ from django.http import HttpRequest, HttpResponse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
-from django_pgjobs.operations.selection import queue_label
 from django_pgjobs.operations.stats import STATES, stats
+from django_pgjobs.operations.words import queue_label
 from django_pgjobs.store.databases import connection_for
 from django_pgjobs.store.reports import reading, tallies
 from django_pgjobs.topics.control import subscriptions

@@ -16,8 +16,8 @@ from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django_pgjobs.admin.filters import selection_from
 from django_pgjobs.admin.jobs import JobListAdmin
 from django_pgjobs.operations import actions
-from django_pgjobs.operations.actions import Action, jobs_phrase
-from django_pgjobs.operations.selection import UNROUTED_LABEL, clean_id, names_in_use
+from django_pgjobs.operations.actions import Action
+from django_pgjobs.operations.words import UNROUTED_LABEL, clean_id, jobs_phrase, names_in_use, real_queue
 from django_pgjobs.store.reports import TooSlow, reading
 
 COUNT_SECONDS = 20
@@ -84,10 +84,12 @@ def respond(model_admin: JobListAdmin, request: HttpRequest, name: str, jobs: Qu
     seen_at, action = _seen_at(model_admin, request), _ACTIONS[name]
     back = model_admin.url("job_change", ticked[0]) if "from_job" in request.POST else request.get_full_path()
 
+    destination = ""
     is_confirmed = request.POST.get("post") == "yes" or (name in _HARMLESS and not across)
     if is_confirmed and name == "move":
         try:
-            action = actions.move_to(request.POST.get("queue", ""))
+            queue = real_queue(request.POST.get("queue", ""), jobs.db)
+            action, destination = actions.move_to(queue), f" to {queue!r}"
         except ValueError as error:
             messages.error(request, str(error))
             is_confirmed = False
@@ -96,7 +98,8 @@ def respond(model_admin: JobListAdmin, request: HttpRequest, name: str, jobs: Qu
             model_admin, request, name, actions.targets(action, jobs, seen_at), seen_at, back
         )
 
-    changed = sum(_logged(model_admin, request, action, actions.perform(action, jobs, seen_at), across))
+    batches = actions.perform(action, jobs, seen_at)
+    changed = sum(_logged(model_admin, request, action, destination, batches, across))
     if changed:
         messages.success(request, f"{action.done} {jobs_phrase(changed)}.")
     if not changed or (not across and changed < len(ticked)):
@@ -109,11 +112,12 @@ def _logged(
     model_admin: JobListAdmin,
     request: HttpRequest,
     action: Action,
+    destination: str,
     batches: Iterator[list[int]],
     across: bool,
 ) -> Iterator[int]:
     """Logs each ticked job, or keeps one entry up to date, so that an interrupted action is logged too."""
-    done = f"{action.done} to {request.POST['queue'].strip()!r}" if "queue" in request.POST else action.done
+    done = action.done + destination
     total, summary = 0, None
     for ids in filter(None, batches):
         total += len(ids)

@@ -16,7 +16,7 @@ from django.urls import URLPattern, reverse
 
 if TYPE_CHECKING:
     from django.db.models import Model, QuerySet
-    from django.http import HttpRequest
+    from django.http import HttpRequest, HttpResponse
 
 
 class BaseAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
@@ -105,3 +105,16 @@ class ReadOnlyAdmin(BaseAdmin):
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
+
+
+class BoardAdmin(ReadOnlyAdmin):
+    """A page of its own, where the model's list would be."""
+
+    def board(self, request: HttpRequest, **context: Any) -> HttpResponse:
+        raise NotImplementedError
+
+    def changelist_view(
+        self, request: HttpRequest, extra_context: dict[str, Any] | None = None
+    ) -> HttpResponse:
+        self.require_view(request)
+        return self.board(request, **(extra_context or {}))

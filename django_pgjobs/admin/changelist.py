@@ -13,7 +13,8 @@ from django_pgjobs.admin.filters import AFTER_VAR, Choices, DateRange, selection
 from django_pgjobs.admin.jobs import JobListAdmin
 from django_pgjobs.models import ArchivedJob, Job
 from django_pgjobs.operations import actions
-from django_pgjobs.operations.selection import DUE, Selection, clean_id, date_field, names_in_use, searched_id
+from django_pgjobs.operations.selection import DUE, Selection, date_field, searched_id
+from django_pgjobs.operations.words import clean_id, names_in_use
 from django_pgjobs.store import lookup
 from django_pgjobs.store.reports import TooSlow, reading
 

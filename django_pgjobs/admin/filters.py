@@ -13,7 +13,8 @@ from rangefilter.filters import DateRangeFilter
 
 from django_pgjobs.models.jobs import Job, JobRecord
 from django_pgjobs.operations import times
-from django_pgjobs.operations.selection import Selection, clean_status, clean_text, date_field
+from django_pgjobs.operations.selection import Selection, date_field
+from django_pgjobs.operations.words import clean_status, clean_text
 
 # Where the page starts. It is no part of the selection.
 AFTER_VAR = "after"

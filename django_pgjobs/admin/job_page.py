@@ -10,16 +10,17 @@ from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django_pgjobs.admin.jobs import JobListAdmin
 from django_pgjobs.exceptions import JobNotFound
 from django_pgjobs.operations import actions
-from django_pgjobs.operations.describe import Description, describe, readable
-from django_pgjobs.operations.selection import clean_id
+from django_pgjobs.operations.describe import Description, describe
 from django_pgjobs.operations.times import seconds_since
+from django_pgjobs.operations.values import readable
+from django_pgjobs.operations.words import ARCHIVED, clean_id
 
 # The lists that show a job of each status.
 _HOMES = {
     **dict.fromkeys(("pending", "waiting", "running"), ("job",)),
     "retrying": ("job", "failedjob"),
     "dead": ("deadjob",),
-    **dict.fromkeys(("succeeded", "cancelled", "expired"), ("archivedjob",)),
+    **dict.fromkeys(ARCHIVED, ("archivedjob",)),
 }
 _LISTS = {home for homes in _HOMES.values() for home in homes}
 

@@ -9,7 +9,7 @@ from django.core.exceptions import PermissionDenied
 from django.forms import Media
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 
-from django_pgjobs.admin.base import ReadOnlyAdmin
+from django_pgjobs.admin.base import BoardAdmin
 from django_pgjobs.admin.topics import MOST_UNREAD
 
 if TYPE_CHECKING:
@@ -27,17 +27,14 @@ _LISTS = {
 }
 
 
-class OverviewAdmin(ReadOnlyAdmin):
-    def changelist_view(
-        self, request: HttpRequest, extra_context: dict[str, Any] | None = None
-    ) -> HttpResponse:
+class OverviewAdmin(BoardAdmin):
+    def board(self, request: HttpRequest, **context: Any) -> HttpResponse:
         from django_pgjobs.admin.charts import charts
         from django_pgjobs.admin.errors import error_rows
         from django_pgjobs.operations import activity, doctor
         from django_pgjobs.operations.stats import stats
         from django_pgjobs.topics.control import subscriptions
 
-        self.require_view(request)
         if request.method == "POST":
             return self._pause_or_resume(request)
 
@@ -68,7 +65,7 @@ class OverviewAdmin(ReadOnlyAdmin):
             workers=state.workers if self.may(request, "view_worker") else [],
             subscriptions=readers if self.may(request, "view_subscription") else [],
             most_unread=MOST_UNREAD,
-            **(extra_context or {}),
+            **context,
         )
 
     def change_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
@@ -90,7 +87,7 @@ class OverviewAdmin(ReadOnlyAdmin):
         return [self._cell(name, jobs, name in estimated) for name, jobs in state.totals.items()]
 
     def _queues(self, state: Stats) -> list[tuple[Any, list[dict[str, Any]]]]:
-        from django_pgjobs.operations.selection import queue_label
+        from django_pgjobs.operations.words import queue_label
 
         return [
             (q, [self._cell(s, getattr(q, s), s in q.estimated, queue=queue_label(q.name)) for s in _LISTS])

@@ -6,9 +6,8 @@ from typing import Any
 from django import forms
 
 from django_pgjobs import codec
-from django_pgjobs.exceptions import UnknownType
 from django_pgjobs.jobs import registry
-from django_pgjobs.operations import times
+from django_pgjobs.operations import times, values
 
 
 class _Interval(forms.DurationField):
@@ -34,8 +33,8 @@ class _Arguments(forms.CharField):
 
     def to_python(self, value: Any) -> Any:
         try:
-            return codec.decode(super().to_python(value) or "{}")
-        except (UnknownType, ArithmeticError, LookupError, RecursionError, TypeError, ValueError) as error:
+            return values.decoded(super().to_python(value) or "{}")
+        except ValueError as error:
             raise forms.ValidationError(f"Enter a JSON object. {error}") from None
 
     def prepare_value(self, value: Any) -> Any:

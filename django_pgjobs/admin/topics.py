@@ -8,7 +8,7 @@ from django.contrib import admin
 from django.http import Http404, HttpResponseRedirect
 from django.utils.html import format_html
 
-from django_pgjobs.admin.base import ReadOnlyAdmin
+from django_pgjobs.admin.base import BoardAdmin
 
 if TYPE_CHECKING:
     from django.http import HttpRequest, HttpResponse
@@ -20,13 +20,10 @@ MOST_UNREAD = 10_000
 MOST_EVENTS = 100
 
 
-class SubscriptionAdmin(ReadOnlyAdmin):
-    def changelist_view(
-        self, request: HttpRequest, extra_context: dict[str, Any] | None = None
-    ) -> HttpResponse:
+class SubscriptionAdmin(BoardAdmin):
+    def board(self, request: HttpRequest, **context: Any) -> HttpResponse:
         from django_pgjobs.topics import control
 
-        self.require_view(request)
         return self.render(
             request,
             "topics.html",
@@ -34,22 +31,19 @@ class SubscriptionAdmin(ReadOnlyAdmin):
             topics=control.topics(self.alias),
             subscriptions=control.subscriptions(self.alias, most=MOST_UNREAD),
             most_unread=MOST_UNREAD,
-            **(extra_context or {}),
+            **context,
         )
 
     def change_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         return HttpResponseRedirect(self.url("subscription_changelist"))
 
 
-class EventAdmin(ReadOnlyAdmin):
+class EventAdmin(BoardAdmin):
     fields = readonly_fields = ("topic", "type", "key", "published_at", "contents")
 
-    def changelist_view(
-        self, request: HttpRequest, extra_context: dict[str, Any] | None = None
-    ) -> HttpResponse:
+    def board(self, request: HttpRequest, **context: Any) -> HttpResponse:
         from django_pgjobs.topics import control
 
-        self.require_view(request)
         topic, names = request.GET.get("topic"), [topic.name for topic in control.topics(self.alias)]
         if topic is not None and topic not in names:
             raise Http404("There is no such topic.")
@@ -60,11 +54,11 @@ class EventAdmin(ReadOnlyAdmin):
             topic=topic,
             topics=names,
             events=control.recent_events(topic, MOST_EVENTS, self.alias),
-            **(extra_context or {}),
+            **context,
         )
 
     @admin.display(description="payload")
     def contents(self, event: StoredEvent) -> str:
-        from django_pgjobs.operations.describe import printed
+        from django_pgjobs.operations.values import printed
 
         return format_html('<pre class="pgjobs-block">{}</pre>', printed(event.payload))

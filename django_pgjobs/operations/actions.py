@@ -9,7 +9,6 @@ from django.db import connections, transaction
 from django.db.models import Q, QuerySet
 
 from django_pgjobs.jobs import control
-from django_pgjobs.jobs.names import clean_queue
 from django_pgjobs.models import Job
 from django_pgjobs.operations.rerun import rerun
 from django_pgjobs.operations.selection import date_field
@@ -55,13 +54,11 @@ RERUN = Action("Enqueued again", rerun, _repeatable, batch=200)
 
 
 def move_to(queue: str) -> Action:
-    name = clean_queue(queue)
-
     def move(ids: list[int], database: str) -> list[int]:
         with connections[database].cursor() as cursor:
-            return bulk.move(cursor, ids, name)
+            return bulk.move(cursor, ids, queue)
 
-    return Action("Moved", move, lambda seen_at: ~Q(status="running") & ~Q(queue=name))
+    return Action("Moved", move, lambda seen_at: ~Q(status="running") & ~Q(queue=queue))
 
 
 def now(database: str | None) -> dt.datetime:
@@ -93,7 +90,3 @@ def perform(action: Action, jobs: QuerySet[Any], seen_at: dt.datetime) -> Iterat
         if len(ids) < IDS_PER_SCAN:
             return
         rest = chosen.filter(id__gt=ids[-1])
-
-
-def jobs_phrase(count: int) -> str:
-    return f"{count:,} job{'' if count == 1 else 's'}"

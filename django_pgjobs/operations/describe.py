@@ -1,27 +1,25 @@
 """All that an operator may know about one job, with why it is not running."""
 
 import datetime as dt
-import pprint
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
 from django_pgjobs import codec
-from django_pgjobs.exceptions import JobNotFound, UnknownType
+from django_pgjobs.exceptions import JobNotFound
 from django_pgjobs.jobs import registry
 from django_pgjobs.jobs.failures import MASK
 from django_pgjobs.jobs.rules import describe_wait
 from django_pgjobs.operations.times import relative
+from django_pgjobs.operations.words import ARCHIVED
 from django_pgjobs.store import lookup
 from django_pgjobs.store.databases import connection_for
 from django_pgjobs.store.lookup import JobState
-from django_pgjobs.store.records import UNROUTED, Cursor, Error, Options, as_json
+from django_pgjobs.store.records import UNROUTED, Cursor, Error, Options
 from django_pgjobs.store.reports import counts, reading
 from django_pgjobs.store.reports import job as store
 from django_pgjobs.store.reports.workers import WorkerStats, workers
-
-LONGEST_SHOWN = 20_000
 
 
 @dataclass(frozen=True)
@@ -78,6 +76,7 @@ def describe(job_id: int, database: str | None = None) -> Description:
             )
         hold, crew = store.hold(cursor, job_id), workers(cursor)
         holder = next((worker for worker in crew if worker.id == hold.worker_id), None)
+        is_running = state.status == "running"
         return Description(
             id=job_id,
             name=state.name,
@@ -97,9 +96,7 @@ def describe(job_id: int, database: str | None = None) -> Description:
             errors=state.errors or [],
             worker=f"{holder.hostname}:{holder.pid}" if holder else None,
             waiting_for=hold.waiting_for,
-            reasons=_running(hold, holder)
-            if state.status == "running"
-            else _held(cursor, job_id, state, hold, crew),
+            reasons=_running(hold, holder) if is_running else _held(cursor, job_id, state, hold, crew),
             has_sensitive_arguments=bool(state.options and state.options.sensitive),
             rerun_as=store.successor(cursor, job_id),
         )
@@ -122,24 +119,7 @@ def _masked(state: JobState) -> dict[str, Any]:
     if not isinstance(arguments, dict) or codec.TAG in arguments:
         return {"*": MASK if secret or unseen else arguments}
     shown = {name: MASK if unseen or name in secret else value for name, value in arguments.items()}
-    is_archived = state.status in {"succeeded", "cancelled", "expired"}
-    return shown | (dict.fromkeys(options.sensitive or (), MASK) if is_archived else {})
-
-
-def printed(value: Any) -> str:
-    """As Python would print it, cut to a length that a page can hold."""
-    text = repr(value)
-    if len(text) > LONGEST_SHOWN:
-        return f"{text[:LONGEST_SHOWN]} … and {len(text) - LONGEST_SHOWN:,} more characters"
-    return pprint.pformat(value, width=100, sort_dicts=False)
-
-
-def readable(stored: Any) -> str:
-    """A value in its stored form, printed as the job gets it."""
-    try:
-        return MASK if stored == MASK else printed(codec.decode(as_json(stored)))
-    except (UnknownType, ArithmeticError, LookupError, RecursionError, TypeError, ValueError):
-        return as_json(stored)[:LONGEST_SHOWN]
+    return shown | (dict.fromkeys(options.sensitive or (), MASK) if state.status in ARCHIVED else {})
 
 
 def _running(hold: store.Hold, holder: WorkerStats | None) -> list[Reason]:

@@ -8,9 +8,9 @@ from typing import Literal
 from django_pgjobs import conf
 from django_pgjobs.jobs import registry
 from django_pgjobs.models import Schedule, Service
-from django_pgjobs.operations.actions import jobs_phrase
 from django_pgjobs.operations.stats import Stats
 from django_pgjobs.operations.times import spell
+from django_pgjobs.operations.words import jobs_phrase
 from django_pgjobs.store.connections import tightest_connection_limit
 from django_pgjobs.store.databases import connection_for
 from django_pgjobs.store.records import UNROUTED, Cursor

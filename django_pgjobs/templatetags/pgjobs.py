@@ -44,9 +44,9 @@ def when(moment: dt.datetime | None) -> str:
 
 @register.filter
 def queue_label(queue: str) -> str:
-    from django_pgjobs.operations import selection
+    from django_pgjobs.operations import words
 
-    return selection.queue_label(queue)
+    return words.queue_label(queue)
 
 
 @register.filter

@@ -1,5 +1,6 @@
 """Running a job inside a test's transaction so that it behaves as it would on a worker."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,6 +11,8 @@ from psycopg.pq import TransactionStatus
 
 from django_pgjobs.jobs.attempt import Attempt
 from django_pgjobs.worker.seat import clean_context
+
+logger = logging.getLogger("django_pgjobs")
 
 
 class InlineHost:
@@ -65,4 +68,10 @@ def commit_hooks_run(alias: str) -> Iterator[None]:
     first = len(connection.run_on_commit)
     yield
     while len(connection.run_on_commit) > first:
-        connection.run_on_commit.pop(first)[1]()
+        _, hook, is_robust = connection.run_on_commit.pop(first)
+        try:
+            hook()
+        except Exception:
+            if not is_robust:
+                raise
+            logger.exception("Error calling %r in on_commit()", hook)

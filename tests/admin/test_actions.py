@@ -116,6 +116,13 @@ def test_bad_forms_change_nothing(admin_client):
     assert DeadJob.objects.get().queue == "default"
 
 
+def test_a_move_takes_a_queue_in_any_letter_case(admin_client):
+    job_id, _ = dead(), dead(queue="mail")
+    confirm(admin_client, act(admin_client, "deadjob/", "move", job_id), queue="MAIL ")
+    assert DeadJob.objects.get(pk=job_id).queue == "mail"
+    assert LogEntry.objects.get().change_message == "Moved to 'mail'."
+
+
 def test_an_action_on_a_jobs_page_comes_back_to_it(admin_client):
     job_id = dead()
     page = act(admin_client, "deadjob/", "retry", job_id, from_job=1)

@@ -91,6 +91,16 @@ def durable():
         transaction.on_commit(lambda: note.enqueue("hooked"))
 
 
+@job
+def with_a_failing_hook():
+    def hook():
+        raise ValueError("from the hook")
+
+    with transaction.atomic():
+        transaction.on_commit(hook, robust=True)
+        transaction.on_commit(lambda: note("after"))
+
+
 @job(takes_context=True)
 def introspect(context):
     context.progress(1, 2)
@@ -252,6 +262,14 @@ def test_a_job_has_its_context_but_not_its_callers_language(db):
     with translation.override("fr"):
         drain()
     assert (handle.result, handle.progress) == (["en-us", 1, {"tenant": 3}], (1, 2))
+
+
+@either
+def test_a_robust_commit_hook_may_fail(caplog):
+    handle = with_a_failing_hook.enqueue()
+    drain()
+    assert (handle.status, notes()) == ("succeeded", ["after"])
+    assert "from the hook" in caplog.text
 
 
 def test_snooze_and_cancel_are_not_errors(db):

@@ -113,7 +113,7 @@ def test_a_job_that_a_worker_takes_meanwhile_no_longer_matches(transactional_db)
 def test_moved_jobs_run_in_their_new_queue(burst):
     plain, buried = echo.enqueue(1).id, dead(name=echo.name, kwargs={"value": 2})
     [(unrouted,)] = sql("SELECT pgjobs_enqueue(%s, %s::text)", echo.name, '{"value": 3}')
-    move = actions.move_to(" spare ")
+    move = actions.move_to("spare")
     assert perform(move, Job) + perform(move, DeadJob) == [plain, unrouted, buried]
     assert perform(move, Job) == []
     perform(actions.RETRY, DeadJob)
@@ -138,6 +138,15 @@ def test_an_archived_job_runs_again_once_as_a_new_job(burst):
     ]
     assert old.refresh().result == UUID(int=1)
     assert perform(actions.RERUN, ArchivedJob, ids=(old.id,)) == [old.id]
+
+
+@pytest.mark.parametrize(
+    "stored", ['{"value": {"$pgjobs": "decimal", "value": "x"}}', '{"$pgjobs": 1}', "[1]"]
+)
+def test_unreadable_arguments_do_not_stop_the_other_jobs_from_running_again(db, stored):
+    odd, plain = archived(name=echo.name), archived(name=echo.name, kwargs={"value": 1})
+    sql("UPDATE pgjobs_archive SET kwargs = %s WHERE id = %s", stored, odd)
+    assert perform(actions.RERUN, ArchivedJob) == [plain]
 
 
 def test_a_backwards_range_is_refused():

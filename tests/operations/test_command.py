@@ -114,6 +114,9 @@ def test_enqueue(db):
         (["discard", "--status", "pending"], "does not apply to pending"),
         (["discard", "--all", "--database", "nowhere"], "no database"),
         (["pause", "a", ""], "queue's name"),
+        (["pause", "(unrouted)"], "is not a queue"),
+        (["move", "--all", "--to", "(Unrouted)"], "is not a queue"),
+        (["enqueue", echo.name, 'value={"$pgjobs": "date", "value": 5}'], "cannot be read"),
     ],
 )
 def test_bad_input_changes_nothing(db, args, message):
@@ -139,6 +142,18 @@ def test_retry_by_filter(db, monkeypatch):
     assert (ids(DeadJob), ids(Job, run_at__lte=ago(seconds=-1))) == (rest, {wanted})
     pgjobs("retry", *filters, "--status", "Retrying")
     assert ids(Job, run_at__lte=ago(seconds=-1)) == {wanted, failing}
+
+
+@pytest.mark.parametrize("words", [["--verbosity=0", "retry", "--all"], ["retry", "--all", "--verbosity=0"]])
+def test_djangos_options_work_on_either_side_of_the_subcommand(db, monkeypatch, words):
+    monkeypatch.setattr(bulk, "PROGRESS_SECONDS", 0)
+    dead()
+    assert pgjobs(*words) == "Retried 1 job.\n"
+
+
+def test_a_queue_in_another_letter_case_is_the_same_queue(db):
+    queued(queue="mail")
+    assert as_json("enqueue", noop.name, "--queue", " Mail")["queue"] == "mail"
 
 
 def test_ids_that_could_not_be_changed_are_an_error(db):

@@ -2,29 +2,35 @@
 
 import time
 from argparse import ArgumentParser, Namespace
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from django.core.management.base import CommandError
+from django.db.models import QuerySet
 
-from django_pgjobs.management.cli.console import NOT_DONE, Console
+from django_pgjobs.management.cli.console import INTERRUPTED, NOT_DONE, Console
 from django_pgjobs.models import ArchivedJob, DeadJob, Job
 from django_pgjobs.models.jobs import JobRecord
 from django_pgjobs.operations import actions, times
-from django_pgjobs.operations.actions import Action, jobs_phrase
-from django_pgjobs.operations.selection import (
-    Selection,
+from django_pgjobs.operations.actions import Action
+from django_pgjobs.operations.selection import Selection
+from django_pgjobs.operations.words import (
+    ARCHIVED,
+    OPEN,
     clean_id,
     clean_status,
     clean_text,
+    jobs_phrase,
     names_in_use,
+    real_queue,
     spelled,
 )
 
 PROGRESS_SECONDS = 1
 MOST_EXAMPLES = 10
 
-_OPEN = ("pending", "waiting", "running", "retrying")
-_ARCHIVED = ("succeeded", "cancelled", "expired")
+_NOT_RUNNING = ("pending", "waiting", "retrying")
+# For each table that a subcommand changes, the action and the statuses that it applies to.
 Plan = Mapping[type[JobRecord], tuple[Action, tuple[str, ...]]]
 
 
@@ -47,12 +53,12 @@ def retry(console: Console, options: Namespace) -> None:
     plan: Plan = {DeadJob: (actions.RETRY, ("dead",))}
     # A filter that is meant for dead jobs must not also start those that are scheduled for next week.
     if options.ids or options.status:
-        plan = {Job: (actions.RUN_NOW, ("pending", "waiting", "retrying")), **plan}
+        plan = {Job: (actions.RUN_NOW, _NOT_RUNNING), **plan}
     _run(console, options, plan, "retry", "Retried")
 
 
 def cancel(console: Console, options: Namespace) -> None:
-    _run(console, options, {Job: (actions.CANCEL, _OPEN)}, "cancel", "Cancelled", ask=True)
+    _run(console, options, {Job: (actions.CANCEL, OPEN)}, "cancel", "Cancelled", ask=True)
 
 
 def discard(console: Console, options: Namespace) -> None:
@@ -60,13 +66,13 @@ def discard(console: Console, options: Namespace) -> None:
 
 
 def move(console: Console, options: Namespace) -> None:
-    action = actions.move_to(spelled(options.to.strip(), names_in_use(options.database)[0]))
-    plan: Plan = {Job: (action, ("pending", "waiting", "retrying")), DeadJob: (action, ("dead",))}
+    action = actions.move_to(real_queue(options.to, options.database))
+    plan: Plan = {Job: (action, _NOT_RUNNING), DeadJob: (action, ("dead",))}
     _run(console, options, plan, "move", "Moved", ask=True)
 
 
 def rerun(console: Console, options: Namespace) -> None:
-    _run(console, options, {ArchivedJob: (actions.RERUN, _ARCHIVED)}, "rerun", "Enqueued again", ask=True)
+    _run(console, options, {ArchivedJob: (actions.RERUN, ARCHIVED)}, "rerun", "Enqueued again", ask=True)
 
 
 def _selection(options: Namespace) -> Selection:
@@ -111,25 +117,16 @@ def _run(
 
     if options.dry_run:
         console.say(f"Would {verb} {jobs_phrase(matched)}.")
-        examples = [row for jobs in targets for row in jobs.values_list("id", "name")[:MOST_EXAMPLES]]
-        for job_id, name in examples[:MOST_EXAMPLES]:
-            console.say(f"  {name} #{job_id}")
+        _list_examples(console, targets)
         if untouched:
             untouched -= {job_id for jobs in targets for job_id in jobs.values_list("id", flat=True)}
     else:
-        if ask and matched and selection.ids is None and not options.yes and console.can_ask:
+        if ask and matched and selection.ids is None and not options.yes:
             console.confirm(f"{verb.capitalize()} {jobs_phrase(matched)}?")
-        report_at = time.monotonic() + PROGRESS_SECONDS
-        try:
-            for ids in (ids for action, jobs in steps for ids in actions.perform(action, jobs, seen_at)):
-                changed += len(ids)
-                untouched.difference_update(ids)
-                if time.monotonic() >= report_at and options.verbosity:
-                    console.aside(f"{changed:,} of {matched:,}")
-                    report_at = time.monotonic() + PROGRESS_SECONDS
-        except KeyboardInterrupt:
-            message = f"Interrupted after {jobs_phrase(changed)}. Run it again for the rest."
-            raise CommandError(message, returncode=130) from None
+        batches = (ids for action, jobs in steps for ids in actions.perform(action, jobs, seen_at))
+        for ids in _with_progress(console, batches, matched, options.verbosity):
+            changed += len(ids)
+            untouched.difference_update(ids)
         console.say(f"{done} {jobs_phrase(changed)}.")
 
     console.data(
@@ -142,3 +139,25 @@ def _run(
             f"It applies to jobs that are {', '.join(statuses)}; `pgjobs show ID` says what a job is.",
             returncode=NOT_DONE,
         )
+
+
+def _list_examples(console: Console, targets: Sequence[QuerySet[Any]]) -> None:
+    examples = [row for jobs in targets for row in jobs.values_list("id", "name")[:MOST_EXAMPLES]]
+    for job_id, name in examples[:MOST_EXAMPLES]:
+        console.say(f"  {name} #{job_id}")
+
+
+def _with_progress(
+    console: Console, batches: Iterable[list[int]], matched: int, verbosity: int
+) -> Iterator[list[int]]:
+    changed, report_at = 0, time.monotonic() + PROGRESS_SECONDS
+    try:
+        for ids in batches:
+            changed += len(ids)
+            if time.monotonic() >= report_at and verbosity:
+                console.aside(f"{changed:,} of {matched:,}")
+                report_at = time.monotonic() + PROGRESS_SECONDS
+            yield ids
+    except KeyboardInterrupt:
+        message = f"Interrupted after {jobs_phrase(changed)}. Run it again for the rest."
+        raise CommandError(message, returncode=INTERRUPTED) from None

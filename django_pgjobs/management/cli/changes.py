@@ -9,22 +9,15 @@ from typing import Any
 
 import msgspec
 
-from django_pgjobs import codec, conf
-from django_pgjobs.exceptions import UnknownType
+from django_pgjobs import conf
 from django_pgjobs.jobs import control, registry
 from django_pgjobs.jobs.enqueue import enqueue_one
-from django_pgjobs.jobs.names import clean_job_name, clean_queue
+from django_pgjobs.jobs.names import clean_job_name
 from django_pgjobs.management.cli.console import Console
 from django_pgjobs.operations import times
-from django_pgjobs.operations.selection import names_in_use, spelled
+from django_pgjobs.operations.values import decoded
+from django_pgjobs.operations.words import names_in_use, real_queue, spelled
 from django_pgjobs.topics import control as topics
-
-
-def _decoded(text: str) -> Any:
-    try:
-        return codec.decode(text)
-    except (RecursionError, UnknownType, LookupError, ArithmeticError) as error:
-        raise ValueError(f"The arguments cannot be read: {error}") from None
 
 
 def _arguments(words: list[str]) -> dict[str, Any]:
@@ -33,10 +26,10 @@ def _arguments(words: list[str]) -> dict[str, Any]:
         if match := re.fullmatch(r"(\w+)=(.*)", word, re.DOTALL):
             given = {match[1]: match[2]}
             with suppress(msgspec.DecodeError):
-                given = {match[1]: _decoded(match[2])}
+                given = {match[1]: decoded(match[2])}
         else:
             try:
-                given = _decoded(sys.stdin.read() if word == "-" else word)
+                given = decoded(sys.stdin.read() if word == "-" else word)
             except msgspec.DecodeError as error:
                 raise ValueError(f"Give arguments as name=value or as a JSON object. {error}.") from None
             if not isinstance(given, dict):
@@ -52,9 +45,11 @@ def enqueue(console: Console, options: Namespace) -> None:
     name = spelled(clean_job_name(options.name), names)
     if (job := registry.find(name)) is None:
         raise ValueError(f"No job is named {name!r}. {conf.suggest(name, names)}")
-    overrides = {
-        key: value for key in ("queue", "priority", "database") if (value := vars(options)[key]) is not None
-    }
+    overrides: dict[str, Any] = {"database": options.database}
+    if options.queue is not None:
+        overrides["queue"] = real_queue(options.queue, options.database)
+    if options.priority is not None:
+        overrides["priority"] = options.priority
     if (when := options.run_after) is not None:
         overrides["run_after"] = (
             int(when) if re.fullmatch(r"\d{1,7}", when) else times.moment(when, future=True)
@@ -73,7 +68,7 @@ def enqueue(console: Console, options: Namespace) -> None:
 
 def _switch(console: Console, options: Namespace, change: Callable[..., bool], state: str) -> None:
     known = names_in_use(options.database)[0]
-    queues = [spelled(clean_queue(part), known) for text in options.queues for part in text.split(",")]
+    queues = [real_queue(part, options.database) for text in options.queues for part in text.split(",")]
     changed = [queue for queue in queues if change(queue, database=options.database)]
     console.data({"queues": queues, "changed": changed})
     for queue in queues:
@@ -92,7 +87,7 @@ def resume(console: Console, options: Namespace) -> None:
 
 def rewind(console: Console, options: Namespace) -> None:
     to = times.moment(options.to)
-    if console.can_ask and not options.yes:
+    if not options.yes:
         console.confirm(f"Deliver again to {options.topic}/{options.name} all since {times.exactly(to)}?")
     unread = topics.rewind(options.topic, options.name, to, options.database)
     console.data({"unread": unread})
@@ -100,7 +95,7 @@ def rewind(console: Console, options: Namespace) -> None:
 
 
 def unsubscribe(console: Console, options: Namespace) -> None:
-    if console.can_ask and not options.yes:
+    if not options.yes:
         console.confirm(f"Remove {options.topic}/{options.name}, and give up its unread events?")
     topics.remove(options.topic, options.name, options.database)
     console.data({"removed": True})

@@ -11,6 +11,7 @@ from django.core.management.base import BaseCommand, CommandError
 NOT_DONE = 1
 BAD_INPUT = 2
 NO_DATABASE = 3
+INTERRUPTED = 130
 
 
 def printable(text: object) -> str:
@@ -55,6 +56,9 @@ class Console:
         return sys.stdin is not None and sys.stdin.isatty()
 
     def confirm(self, question: str) -> None:
+        """A script is never asked."""
+        if not self.can_ask:
+            return
         self.command.stderr.write(f"{printable(question)} [y/N] ", str, ending="")
         self.command.stderr.flush()
         if sys.stdin.readline().strip().lower() not in {"y", "yes"}:

@@ -12,10 +12,11 @@ from django.db import OperationalError, connections
 
 from django_pgjobs.management.cli.console import NOT_DONE, Console
 from django_pgjobs.operations import times
-from django_pgjobs.operations.describe import describe, readable
+from django_pgjobs.operations.describe import describe
 from django_pgjobs.operations.doctor import examine
-from django_pgjobs.operations.selection import clean_id, queue_label
 from django_pgjobs.operations.stats import STATES, QueueStats, served, stats
+from django_pgjobs.operations.values import readable
+from django_pgjobs.operations.words import clean_id, queue_label
 from django_pgjobs.topics.control import subscriptions
 
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"

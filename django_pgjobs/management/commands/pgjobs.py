@@ -1,6 +1,6 @@
 """`manage.py pgjobs`. The subcommands are in `management/cli/`."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +16,16 @@ from django_pgjobs.store.databases import connection_for, migration_advice
 from django_pgjobs.topics.control import UnknownSubscription
 
 
+def _options_of(command: BaseCommand, top: ArgumentParser) -> ArgumentParser:
+    """Django's own options may follow a subcommand. Their defaults must not undo those given before it."""
+    parser = command.create_parser("", "", add_help=False)
+    shared = {action.dest for action in top._actions}
+    for action in parser._actions:
+        if action.dest in shared:
+            action.default = SUPPRESS
+    return parser
+
+
 class Command(BaseCommand):
     help = "Shows and changes jobs, queues and subscriptions."
     # A check that fails in some other app must not get in the way during an incident.
@@ -23,8 +33,7 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         subcommands = parser.add_subparsers(title="subcommands", metavar="SUBCOMMAND", required=True)
-        # So that --settings and the like may follow the subcommand.
-        djangos = BaseCommand().create_parser("", "", add_help=False)
+        djangos = _options_of(BaseCommand(), parser)
 
         def add(run: Callable[[Console, Namespace], None], summary: str) -> ArgumentParser:
             sub: ArgumentParser = subcommands.add_parser(
@@ -76,7 +85,7 @@ class Command(BaseCommand):
             sub.add_argument("--yes", "-y", action="store_true", help="Do not ask at a terminal.")
         rewind.add_argument("--to", required=True, metavar="WHEN", help="A duration such as 2h, or a date.")
 
-        worker = runworker.Command().create_parser("", "", add_help=False)
+        worker = _options_of(runworker.Command(), parser)
         subcommands.add_parser("worker", help="The same as runworker.", parents=[worker]).set_defaults(
             run=None
         )

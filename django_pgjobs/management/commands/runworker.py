@@ -44,7 +44,7 @@ class Command(BaseCommand):
             "--shutdown-timeout",
             type=float,
             metavar="S",
-            help="Seconds that jobs get to finish (default 25).",
+            help=f"Seconds that jobs get to finish (default {Config.shutdown_timeout:g}).",
         )
         add("--max-jobs", type=int, metavar="N", help="Replace a process after this many jobs.")
         add("--max-memory", type=int, metavar="MB", help="Replace a process that has grown past this.")
