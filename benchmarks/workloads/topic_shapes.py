@@ -188,14 +188,14 @@ SHAPES = {
     ),
     "fan-out to an async job": fan_out,
     "8 shards": backlog("some shards", 100_000, shards=8),
-    "64 shards": backlog("shards", 100_000, shards=64),
-    "200 topics": backlog("topics", 50_000, topics=200, batch_size=100),
-    "200 topics, 10 times as many": backlog("more topics", 500_000, topics=200, batch_size=100),
+    "64 shards": backlog("shards", 60_000, shards=64),
+    "200 topics": backlog("topics", 30_000, topics=200, batch_size=100),
+    "200 topics, 10 times as many": backlog("more topics", 300_000, topics=200, batch_size=100),
     "live": live("live", 200),
     "live, 64 shards": live("live shards", 100, shards=64),
     "live, 200 topics": live("live topics", 100, topics=200),
     "relay to Redis": relay("redis", RedisServer, 30_000),
-    "relay to RabbitMQ": relay("rabbitmq", RabbitMQServer, 20_000),
+    "relay to RabbitMQ": relay("rabbitmq", RabbitMQServer, 10_000),
 }
 
 

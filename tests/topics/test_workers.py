@@ -8,8 +8,8 @@ import pytest
 from django.db import connection, transaction
 from django.utils import timezone
 
-from django_pgjobs import Topic, get_job, pause, resume
-from django_pgjobs.models import DeadJob, Subscription
+from django_pgjobs import Snooze, Topic, get_job, pause, resume
+from django_pgjobs.models import DeadJob, Subscription, Worker
 from django_pgjobs.store.topics import consume
 from django_pgjobs.topics import control
 from django_pgjobs.topics.delivery import Delivery
@@ -158,6 +158,27 @@ def test_the_projects_timeouts_are_for_the_handler_alone(transactional_db, table
         unblocked.result()
         assert seen[1:] == sql(LIMITS) == [("400ms", "300ms")]
     assert state("a").unread == 0
+
+
+def test_a_slow_batch_that_has_just_rolled_back_is_not_taken_for_a_crash(
+    transactional_db, record, monkeypatch
+):
+    def snooze(page):
+        raise Snooze(0)
+
+    monkeypatch.setattr(consume, "CLAIM_SECONDS", 0)
+    record("a")
+    topic.publish(0)
+    Worker.objects.create(id=1, pid=1, processes=2, threads=1, max_connections=1, heartbeat_timeout=45)
+    [subscriber], pages = all_subscribers(), []
+    slow, rival = (Delivery(subscriber, subscriber.register(connection.cursor()), 0, "default") for _ in "ab")
+    with pytest.raises(Snooze) as raised:
+        slow.run(snooze, worker=1)
+    rival.run(pages.append, worker=1)
+    assert pages == []
+    slow.fail(raised.value, dropped=False)
+    rival.run(pages.append, worker=1)
+    assert [page.size for page in pages] == [1]
 
 
 def test_frequent_bad_events_pause_their_shard_only_once(burst):

@@ -12,7 +12,7 @@ from django_pgjobs.store.claims import new_id
 from django_pgjobs.store.records import Cursor, Error, Run, as_array, as_json, one, rows
 
 # How long a worker's claim stands before the lock of the handler's transaction must vouch for it.
-CLAIM_SECONDS = 1
+CLAIM_SECONDS = 0.5
 
 # For the rest of the transaction, or until they are restored.
 _LIFT_TIMEOUTS = """

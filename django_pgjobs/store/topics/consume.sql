@@ -87,6 +87,12 @@ BEGIN
     IF NOT FOUND OR pgjobs_held_for(pos) > 0 THEN
         RETURN;
     END IF;
+    IF EXISTS (SELECT FROM pgjobs_worker WHERE id = pos.worker) THEN
+        -- The handler's transaction has ended, but its process may live, and be about to say why.
+        SELECT NULL, clock_timestamp() + interval '2 seconds' INTO pos.worker, pos.held_until;
+        PERFORM pgjobs_append_position(pos);
+        RETURN;
+    END IF;
     sub.types := types;
 
     WHILE pos.until IS NULL LOOP
