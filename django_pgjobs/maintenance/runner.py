@@ -1,7 +1,7 @@
 """Takes turns at the services with the other workers, and runs them.
 
-Every turn starts on the runner's own connection, where a statement gets one second. One that needs more
-moves aside, to a thread and a connection that last only as long as it does.
+A turn starts on the runner's own connection, where a statement gets one second. One that needs more, or
+follows a slow one, moves aside, to a thread and a connection that last only as long as it does.
 """
 
 import copy
@@ -43,7 +43,7 @@ class Runner:
         self._reports: dict[str, Report] = {}
         self._threads = ThreadPoolExecutor(MOST_ASIDE, "pgjobs-housekeeping")
         self._aside: dict[str, tuple[Turn, Future[Report]]] = {}
-        # Services whose last turn here was too slow for the runner's own connection.
+        # Services whose last turn here was slow enough to keep the others waiting.
         self._slow: set[str] = set()
 
     def run(self) -> None:
@@ -86,17 +86,16 @@ class Runner:
         return turns.taken
 
     def _start(self, taken: Taken, cursor: BoundedCursor) -> None:
-        name = taken.name
-        if name not in self._slow and (report := self._run(taken, self._turn(taken, cursor))):
-            if report != Report(self._services[name].every):
-                self._report(name, report)
-        elif len(self._aside) < MOST_ASIDE:
+        name, has_room = taken.name, len(self._aside) < MOST_ASIDE
+        is_slow = name in self._slow
+        report = None if is_slow and has_room else self._run(taken, self._turn(taken, cursor))
+        if report is None and has_room:
             turn = self._turn(taken, cursor)
             self._aside[name] = turn, self._threads.submit(self._run_aside, taken, turn)
             self._due_at = 0
-        else:
-            # Given back rather than queued, since another worker may have room.
-            self._report(name, Report(RENEW))
+        elif report != Report(self._services[name].every):
+            # One that finds no room is given back rather than queued, since another worker may have some.
+            self._report(name, report or Report(HOLD if is_slow else RENEW))
 
     def _report(self, name: str, report: Report) -> None:
         self._reports[name], self._due_at = report, 0
@@ -128,8 +127,10 @@ class Runner:
                 return None
             problem = _complain(taken, error)
         took = time.monotonic() - started
-        if took < session.QUICK / 2:
+        if took < session.QUICK / 4:
             self._slow.discard(service.name)
+        else:
+            self._slow.add(service.name)
         wanted = service.every if turn.again_in is None else turn.again_in
         return Report(
             rest=min(max(wanted, took / service.share - took), LONGEST_REST),

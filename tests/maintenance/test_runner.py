@@ -116,6 +116,13 @@ def long(name, arrivals, release):
     return Service(name, run, every=60)
 
 
+def test_a_service_that_is_slow_by_many_small_steps_moves_aside_too(start_runner):
+    turns = []
+    start_runner(Service("slow", lambda turn: (time.sleep(0.3), turns.append(turn.has_time)), 0.02, share=1))
+    until(lambda: len(turns) >= 3)
+    assert turns[:3] == [False, True, True]
+
+
 def test_a_long_turn_holds_up_no_other_slow_one(start_runner):
     turns, arrivals, release = [], [], threading.Event()
     other = Service("other", lambda turn: turns.append(turn.take_time()), every=0.02, share=1)

@@ -165,7 +165,7 @@ def test_a_long_job_in_a_process_that_is_being_recycled_holds_up_no_other(start_
     assert whereabouts.enqueue().wait(30)[0] != retiring
     gate.open()
     assert slow.wait(30) == retiring
-    assert "at most 11 connections" in worker.output
+    assert "at most 13 connections" in worker.output
 
 
 def test_a_thread_that_a_job_left_behind_does_not_stop_recycling(start_worker):
