@@ -8,6 +8,7 @@ import logging
 import math
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from django_pgjobs.jobs.definition import JobFunction
 
 NO_OPTIONS = Options()
+_BARE = nullcontext()
 
 
 class Attempt:
@@ -137,7 +139,7 @@ class Attempt:
         try:
             if (arguments := self._begin(host)) is None:
                 return
-            with middleware.around("run", self._context(host)):
+            with middleware.around("run", self._context(host)) if middleware.installed() else _BARE:
                 self._succeed(await host.acall(self, arguments))
         except BaseException as exception:
             self._fail(host, exception, arguments)
@@ -157,7 +159,7 @@ class Attempt:
         if (job := self.job) is None:
             raise UnknownJob(f"This worker's code has no working job named {self.claimed.name!r}.")
         try:
-            arguments: dict[str, Any] = codec.decode(self.claimed.arguments or "")
+            arguments: dict[str, Any] = codec.decode(self.claimed.arguments)
             if (details := self.claimed.details) is not None and details.meta is not None:
                 self._meta = codec.decode(details.meta)
         except (ArithmeticError, KeyError, RecursionError, TypeError, ValueError) as error:

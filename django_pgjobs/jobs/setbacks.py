@@ -47,7 +47,7 @@ def secrets_of(attempt: Attempt) -> list[Any]:
     """The values of its sensitive arguments. Read from the row, since the job may have changed them."""
     names = _sensitive_names(attempt)
     try:
-        arguments = codec.decode(attempt.claimed.arguments or "") if names else {}
+        arguments = codec.decode(attempt.claimed.arguments) if names else {}
         return [arguments[name] for name in names if name in arguments]
     except Exception:
         return []

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from django_pgjobs.store.bookmarks import Bookmarks, Position, Span, Visit
-from django_pgjobs.store.records import UNROUTED, Claimed, Cursor, as_array, as_json, one, rows
+from django_pgjobs.store.records import UNROUTED, Claimed, Cursor, Details, as_array, as_json, one, rows
 
 # How many bytes of large arguments one claim may read. The jobs beyond it are left without theirs.
 ARGUMENT_BUDGET = 8 * 1024 * 1024
@@ -30,12 +30,16 @@ class _Visited(msgspec.Struct):
     upcoming: int | None
     waited: float
     skipped: list[Span]
+    # The jobs, as columns.
+    ids: list[int]
+    names: list[str]
+    attempts: list[int]
+    details: list[Details | None]
 
 
 class _Reply(msgspec.Struct):
     visits: list[_Visited]
     refused: set[int]
-    jobs: list[list[Claimed]]
 
 
 _decode_look = msgspec.json.Decoder(_Look).decode
@@ -115,9 +119,10 @@ class Claimer:
         try:
             while wanted > 0 and (visits := self._bookmarks.plan(size, self._now, self._paused)):
                 token, asked_at = new_id(), time.monotonic()
-                reply = self._take(cursor, token, size, visits, start_within)
+                reply, arguments = self._take(cursor, token, size, visits, start_within)
                 batches = []
-                for visit, seen, jobs in zip(visits, reply.visits, reply.jobs, strict=False):
+                for visit, seen in zip(visits, reply.visits, strict=False):
+                    jobs = list(map(Claimed, seen.ids, seen.names, seen.attempts, arguments, seen.details))
                     lane = visit.lane
                     self._bookmarks.visited(visit, seen.reached, seen.upcoming)
                     skipped += [(lane.queue, lane.priority, *span) for span in seen.skipped]
@@ -142,26 +147,26 @@ class Claimer:
 
     def _take(
         self, cursor: Cursor, token: int, wanted: int, visits: list[Visit], start_within: float
-    ) -> _Reply:
+    ) -> tuple[_Reply, Iterator[str]]:
         lanes = [
             {"queue": v.lane.queue, "priority": v.lane.priority, "quota": v.quota, "spans": v.spans}
             for v in visits
         ]
-        (reply,) = one(
+        reply, arguments = one(
             cursor,
-            "SELECT pgjobs_claim(%s::bigint, %s::bigint, %s::int, %s::int, %s::jsonb, %s::float8)",
+            "SELECT * FROM pgjobs_claim(%s::bigint, %s::bigint, %s::int, %s::int, %s::jsonb, %s::float8)",
             token,
             *self._owner,
             wanted,
             as_json(lanes),
             start_within,
         )
-        return _decode_reply(reply)
+        return _decode_reply(reply), iter(arguments.split("\x1e"))
 
 
 def _fetch_arguments(cursor: Cursor, batches: list[Batch]) -> None:
-    if missing := [job for batch in batches for job in batch.jobs if job.arguments is None]:
+    if missing := [job for batch in batches for job in batch.jobs if not job.arguments]:
         sql = "SELECT arguments FROM pgjobs_arguments(%s::bigint[], %s::bigint)"
         found = rows(cursor, sql, as_array(job.id for job in missing), ARGUMENT_BUDGET)
         for job, (arguments,) in zip(missing, found, strict=False):
-            job.arguments = arguments
+            job.arguments = arguments or ""

@@ -111,11 +111,12 @@ class Details(msgspec.Struct, array_like=True, gc=False):
     has_rate: bool | None
 
 
-class Claimed(msgspec.Struct, array_like=True, gc=False):
+class Claimed(msgspec.Struct, gc=False):
     id: int
     name: str
     attempt: int
-    arguments: str | None
+    # Empty if the claim had no room for them.
+    arguments: str
     details: Details | None = None
 
     def __repr__(self) -> str:

@@ -32,9 +32,9 @@ class Launcher:
         threads, depth = self._threads, self.prefetch.depth
         if threads.waiting > depth // 3:
             return 0
-        return max(
-            0, min(threads.count + depth - threads.in_hand, self._loop.capacity - len(self._loop.running))
-        )
+        room = max(0, threads.count + depth - threads.in_hand)
+        # Any of the jobs may be `async def`, once one has been.
+        return min(room, self._loop.room) if self._loop.has_started else room
 
     def is_stuck(self, now: float) -> bool:
         threads = self._threads
@@ -43,8 +43,8 @@ class Launcher:
     def launch(self, batch: Batch, lease: float, promised: float) -> list[Attempt]:
         """Returns the attempts that must go back.
 
-        Their arguments did not fit in memory; or they were lost once, and so must not wait for a thread,
-        where a second loss would say nothing about them.
+        Their arguments did not fit in memory, or the event loop is full; or they were lost once,
+        and so must not wait for a thread, where a second loss would say nothing about them.
         """
         for_threads: list[Work] = []
         for_loop, left_out = [], []
@@ -55,7 +55,7 @@ class Launcher:
             options = attempt.options
             if claimed.details is not None and claimed.details.has_rate:
                 self._hurry(attempt, promised)
-            if claimed.arguments is None or (options.lost and len(for_threads) >= free):
+            if not claimed.arguments or (options.lost and len(for_threads) >= free):
                 left_out.append(attempt)
             elif options.lost >= LOSSES_BEFORE_ISOLATION and options.verdict is None:
                 for_threads.append(Isolated(attempt, self._config))
@@ -66,8 +66,9 @@ class Launcher:
         if not self._threads.waiting:
             self.prefetch.line_started(time.monotonic())
         self._threads.submit(for_threads)
-        self._loop.submit(for_loop)
-        return left_out
+        fitting = self._loop.room
+        self._loop.submit(for_loop[:fitting])
+        return left_out + for_loop[fitting:]
 
     def _hurry(self, attempt: Attempt, promised: float) -> None:
         """A job that has a rate starts within the time that was promised to the claim, or not at all."""

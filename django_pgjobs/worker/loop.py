@@ -100,17 +100,20 @@ class Loop:
     ) -> None:
         self.database = database
         self.report = report
-        self.capacity = len(seats)
         self.running: dict[Attempt, _Task] = {}
         self._ids, self.deadlines = board.seats()
         self._free = list(seats)
         self._alarm = alarm
         self._done: deque[Attempt] = deque()
-        self._has_started = False
+        self.has_started = self._is_ringing = False
+
+    @property
+    def room(self) -> int:
+        return len(self._free)
 
     @functools.cached_property
     def _loop(self) -> asyncio.AbstractEventLoop:
-        self.orm, self._has_started = OrmThread(self.database), True
+        self.orm, self.has_started = OrmThread(self.database), True
         self._context = clean_context()
         loop = asyncio.new_event_loop()
         threading.Thread(target=loop.run_forever, name="pgjobs-async", daemon=True).start()
@@ -133,12 +136,19 @@ class Loop:
         await attempt.arun(host)
         self.deadlines[host.index] = self._ids[host.index] = 0
         self._done.append(attempt)
+        # After the other jobs that can run now, so that the dispatcher collects them together.
+        if not self._is_ringing:
+            self._is_ringing = True
+            self._loop.call_soon(self._ring)
+
+    def _ring(self) -> None:
+        self._is_ringing = False
         self._alarm.ring()
 
     def collect(self) -> list[Attempt]:
         done = [self._done.popleft() for _ in range(len(self._done))]
         self._free += [self.running.pop(attempt).index for attempt in done]
-        if self._has_started and not self.running:
+        if self.has_started and not self.running:
             self.orm.rest()
         return done
 

@@ -4,7 +4,7 @@ import math
 
 # Hold about as many as will start in this many seconds: thousands of tiny jobs, and no slow ones.
 HORIZON = 0.1
-MOST = 2000
+MOST = 4000
 # Jobs go back when the line has stood still for this long, or has slowed so that it would take this long.
 STANDSTILL = 0.06
 TOO_LONG = 4 * HORIZON

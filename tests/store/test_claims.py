@@ -215,7 +215,7 @@ def test_large_arguments_are_read_within_a_budget(cursor, monkeypatch):
     claimer = Claimer(1, 1)
     claimer.look(cursor)
     [batch] = claimer.claim(cursor, 5)
-    assert [job.arguments is not None for job in batch.jobs] == [True, True, True, False, False]
+    assert [bool(job.arguments) for job in batch.jobs] == [True, True, True, False, False]
 
 
 def entries_read(cursor):

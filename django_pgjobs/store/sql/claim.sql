@@ -58,7 +58,7 @@ END $$;
 -- span is read by a scan of its own.
 CREATE OR REPLACE FUNCTION pgjobs_claimable(
     lane_queue text, lane_priority smallint, spans jsonb, until_at timestamptz, until_id bigint)
-RETURNS TABLE (address tid, run_at timestamptz, id bigint)
+RETURNS TABLE (address tid, run_at timestamptz, id bigint, is_touched boolean)
 LANGUAGE sql STABLE AS $$
     SELECT job.* FROM (
         SELECT low_at, low_id, least(high_at, until_at) AS high_at,
@@ -68,13 +68,13 @@ LANGUAGE sql STABLE AS $$
               FROM jsonb_array_elements(spans) span OFFSET 0) given
         WHERE (low_at, low_id) <= (until_at, until_id) OFFSET 0
     ) span, LATERAL (
-        (SELECT ctid, run_at, id FROM pgjobs_job
+        (SELECT ctid, run_at, id, xmax <> '0' FROM pgjobs_job
          WHERE low_at < high_at AND queue = lane_queue AND priority = lane_priority
            AND (run_at, id + 0) >= (low_at, low_id) AND run_at < high_at
            AND waiting_for IS NULL AND claim IS NULL
          ORDER BY run_at, id + 0)
         UNION ALL
-        (SELECT ctid, run_at, id FROM pgjobs_job
+        (SELECT ctid, run_at, id, xmax <> '0' FROM pgjobs_job
          WHERE queue = lane_queue AND priority = lane_priority AND run_at = high_at
            AND id + 0 >= CASE WHEN low_at = high_at THEN low_id ELSE -9223372036854775807 END
            AND id + 0 <= high_id AND waiting_for IS NULL AND claim IS NULL
@@ -82,59 +82,89 @@ LANGUAGE sql STABLE AS $$
     ) job
 $$;
 
+-- Locks the rows at `candidates` that nobody else has locked, and reads them as columns, in order.
+-- A row may have changed since it was found, so it is checked again. Large arguments, and those that `Debounce`
+-- may yet replace, are left empty, to be fetched afterwards.
+CREATE OR REPLACE FUNCTION pgjobs_lock_batch(
+    lane_queue text, lane_priority smallint, candidates tid[],
+    OUT addresses tid[], OUT waited float8, OUT doubtful bigint[],
+    OUT ids bigint[], OUT names text[], OUT attempts int[], OUT details json[], OUT arguments text)
+LANGUAGE plpgsql AS $$
+#variable_conflict use_column
+DECLARE
+    moment timestamptz := statement_timestamp();
+BEGIN
+    SELECT array_agg(ctid), coalesce(date_part('epoch', sum(moment - run_at)), 0),
+        array_agg(id) FILTER (WHERE rules IS NOT NULL OR expires_at <= moment),
+        coalesce(array_agg(id), '{}'), coalesce(array_agg(name), '{}'), coalesce(array_agg(attempts + 1), '{}'),
+        coalesce(array_agg(CASE WHEN num_nonnulls(options, meta, rules) > 0
+            THEN json_build_array(options::text, meta::text, rules @> '[{"kind": "rate"}]') END), '{}'),
+        string_agg(CASE WHEN pg_column_size(kwargs) < 1800 AND pg_column_compression(kwargs) IS NULL
+                             AND (rules @> '[{"kind": "debounce"}]') IS NOT TRUE
+                        THEN kwargs::text ELSE '' END, E'\x1e')
+    INTO addresses, waited, doubtful, ids, names, attempts, details, arguments
+    FROM (SELECT ctid, id, run_at, name, attempts, kwargs, options, meta, rules, expires_at FROM pgjobs_job
+          WHERE ctid = ANY (candidates) AND (claim IS NULL AND waiting_for IS NULL AND run_at <= moment
+                                             AND queue = lane_queue AND priority = lane_priority) IS TRUE
+          ORDER BY run_at, id FOR UPDATE SKIP LOCKED) job;
+END $$;
+
 -- Takes up to `wanted` due jobs from `lanes`, in the order given, under the token `token`.
--- For each lane that it visits it reports how far it read, and the rows it had to skip as locked.
+-- For each lane that it visits, `reply` has the jobs, how far it read, and the rows it had to skip as locked.
+-- The jobs' `arguments` come apart, between record separators, which JSON cannot contain.
 CREATE OR REPLACE FUNCTION pgjobs_claim(
-    token bigint, worker bigint, process int, wanted int, lanes jsonb, start_within float8)
-RETURNS text LANGUAGE plpgsql /* pinned plans */ AS $$
+    token bigint, worker bigint, process int, wanted int, lanes jsonb, start_within float8,
+    OUT reply text, OUT arguments text)
+LANGUAGE plpgsql /* pinned plans */ AS $$
 DECLARE
     moment timestamptz := statement_timestamp();
     last_id constant bigint := 9223372036854775807;
     lane record;
     asked int;
     addresses tid[];
+    is_contended boolean;
+    batch record;
     reached_at timestamptz;
     reached_id bigint;
     upcoming timestamptz;
-    batch record;
+    skipped json[];
     ids bigint[] := '{}';
     doubtful bigint[] := '{}';
     refused bigint[] := '{}';
-    jobs text[] := '{}';
-    visits json[] := '{}';
+    visits text[] := '{}';
+    texts text[] := '{}';
 BEGIN
     FOR lane IN SELECT * FROM jsonb_to_recordset(lanes) AS (queue text, priority smallint, quota int, spans jsonb)
     LOOP
         asked := least(lane.quota, wanted - cardinality(ids));
         EXIT WHEN asked = 0;
 
-        SELECT array_agg(address), (array_agg(run_at))[asked], (array_agg(id))[asked]
-        INTO addresses, reached_at, reached_id
-        FROM (SELECT candidate.*
-              FROM pgjobs_claimable(lane.queue, lane.priority, lane.spans, moment, last_id) candidate, LATERAL (
-                  SELECT FROM pgjobs_job WHERE ctid = candidate.address AND claim IS NULL
-                  FOR UPDATE SKIP LOCKED) locked
-              LIMIT asked) picked;
+        -- Locking rows together is far quicker, but only suits those that nobody else has touched.
+        SELECT array_agg(address), (array_agg(run_at))[asked], (array_agg(id))[asked], bool_or(is_touched) IS TRUE
+        INTO addresses, reached_at, reached_id, is_contended
+        FROM (SELECT * FROM pgjobs_claimable(lane.queue, lane.priority, lane.spans, moment, last_id) LIMIT asked) job;
+        IF NOT is_contended THEN
+            batch := pgjobs_lock_batch(lane.queue, lane.priority, addresses);
+            is_contended := cardinality(batch.ids) < coalesce(cardinality(addresses), 0);
+        END IF;
+        IF is_contended THEN
+            SELECT array_agg(address), (array_agg(run_at))[asked], (array_agg(id))[asked]
+            INTO addresses, reached_at, reached_id
+            FROM (SELECT candidate.*
+                  FROM pgjobs_claimable(lane.queue, lane.priority, lane.spans, moment, last_id) candidate, LATERAL (
+                      SELECT FROM pgjobs_job WHERE ctid = candidate.address AND claim IS NULL
+                      FOR UPDATE SKIP LOCKED) locked
+                  LIMIT asked) job;
+            batch := pgjobs_lock_batch(lane.queue, lane.priority, addresses);
+        END IF;
 
-        -- Left out, to be fetched afterwards: large arguments, and those that `Debounce` may yet replace.
-        WITH taken AS (
+        IF batch.addresses IS NOT NULL THEN
             UPDATE pgjobs_job SET claim = token, status = 'running', started_at = moment, attempts = attempts + 1
-            WHERE ctid = ANY (addresses)
-            RETURNING id, run_at, rules IS NOT NULL OR expires_at <= moment AS needs_check,
-                concat('[', id, ',', to_json(name), ',', attempts, ',',
-                       CASE WHEN pg_column_size(kwargs) < 1800 AND pg_column_compression(kwargs) IS NULL
-                                 AND (rules @> '[{"kind": "debounce"}]') IS NOT TRUE
-                            THEN to_json(kwargs::text) ELSE 'null' END,
-                       CASE WHEN num_nonnulls(options, meta, rules) > 0 THEN
-                           ',' || json_build_array(options::text, meta::text,
-                                                   rules @> '[{"kind": "rate"}]') END,
-                       ']') AS job)
-        SELECT array_agg(id) AS ids, array_agg(id) FILTER (WHERE needs_check) AS doubtful,
-               string_agg(job, ',') AS jobs, sum(moment - run_at) AS waited
-        INTO batch FROM (SELECT * FROM taken ORDER BY run_at, id) ordered;
-        ids := ids || batch.ids;
-        doubtful := doubtful || batch.doubtful;
-        jobs := jobs || concat('[', batch.jobs, ']');
+            WHERE ctid = ANY (batch.addresses);
+            ids := ids || batch.ids;
+            doubtful := doubtful || batch.doubtful;
+            texts := texts || batch.arguments;
+        END IF;
 
         upcoming := NULL;
         IF reached_id IS NULL THEN
@@ -145,14 +175,18 @@ BEGIN
               AND waiting_for IS NULL AND claim IS NULL
             ORDER BY run_at, id + 0 LIMIT 1;
         END IF;
-        visits := visits || json_build_object(
-            'reached', ARRAY[pgjobs_micros(reached_at), reached_id], 'upcoming', pgjobs_micros(upcoming),
-            'waited', coalesce(date_part('epoch', batch.waited), 0),
-            'skipped', ARRAY(
+        skipped := '{}';
+        IF is_contended THEN
+            skipped := ARRAY(
                 SELECT json_build_array(ARRAY[pgjobs_micros(min(run_at)), min(id)],
                                         ARRAY[pgjobs_micros(max(run_at)), max(id)])
                 FROM pgjobs_claimable(lane.queue, lane.priority, lane.spans, reached_at, reached_id)
-                GROUP BY date_bin('1 second', run_at, 'epoch'), id / 1024));
+                GROUP BY date_bin('1 second', run_at, 'epoch'), id / 1024);
+        END IF;
+        visits := visits || json_build_object(
+            'reached', ARRAY[pgjobs_micros(reached_at), reached_id], 'upcoming', pgjobs_micros(upcoming),
+            'skipped', skipped, 'waited', batch.waited,
+            'ids', batch.ids, 'names', batch.names, 'attempts', batch.attempts, 'details', batch.details)::text;
     END LOOP;
 
     IF cardinality(doubtful) > 0 THEN
@@ -161,8 +195,8 @@ BEGIN
     IF cardinality(ids) > cardinality(refused) THEN
         INSERT INTO pgjobs_claim (id, worker_id, process, job_ids) VALUES (token, worker, process, ids);
     END IF;
-    RETURN concat('{"visits":', to_json(visits), ',"refused":', to_json(refused),
-                  ',"jobs":[', array_to_string(jobs, ','), ']}');
+    reply := concat('{"refused":', to_json(refused), ',"visits":[', array_to_string(visits, ','), ']}');
+    arguments := array_to_string(texts, E'\x1e');
 END $$;
 
 -- The arguments that the claim left out, in the order given, until about `budget` bytes are read.
