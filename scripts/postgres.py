@@ -221,7 +221,8 @@ def main(command: list[str]) -> int:
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, on_signal)
-    with Cluster() as cluster:
+    # Nothing in it outlives the command, and tests that run side by side each start workers.
+    with Cluster({"fsync": "off", "max_connections": 400}) as cluster:
         child = subprocess.Popen(command, env=os.environ | {"DATABASE_URL": cluster.url})
         status = child.wait()
     return status if status >= 0 else 128 - status
