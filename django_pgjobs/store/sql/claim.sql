@@ -109,6 +109,16 @@ BEGIN
           ORDER BY run_at, id FOR UPDATE SKIP LOCKED) job;
 END $$;
 
+-- Stepping over the rows of a large claim costs more than waiting for it, so large claims of a queue take turns.
+-- The turn of a worker that has frozen may never end, so the wait is short and the key changes every four seconds.
+CREATE OR REPLACE FUNCTION pgjobs_await_turn(queue text) RETURNS void
+LANGUAGE plpgsql SET lock_timeout = '1s' AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock(1885825639, hashtext(queue || floor(date_part('epoch', now()) / 4)));
+EXCEPTION WHEN lock_not_available THEN
+    NULL;
+END $$;
+
 -- Takes up to `wanted` due jobs from `lanes`, in the order given, under the token `token`.
 -- For each lane that it visits, `reply` has the jobs, how far it read, and the rows it had to skip as locked.
 -- The jobs' `arguments` come apart, between record separators, which JSON cannot contain.
@@ -134,6 +144,9 @@ DECLARE
     visits text[] := '{}';
     texts text[] := '{}';
 BEGIN
+    IF (lanes -> 0 -> 'quota')::int >= 200 THEN
+        PERFORM pgjobs_await_turn(lanes -> 0 ->> 'queue');
+    END IF;
     FOR lane IN SELECT * FROM jsonb_to_recordset(lanes) AS (queue text, priority smallint, quota int, spans jsonb)
     LOOP
         asked := least(lane.quota, wanted - cardinality(ids));
