@@ -102,7 +102,7 @@ def enqueue_by_sql(count: int) -> None:
 
 
 def enqueueing(trial: Trial) -> Figures:
-    one, many = trial.size(100), trial.size(5000)
+    one, many = trial.size(50), trial.size(5000)
     create = each(lambda n: Row.objects.create(**payload(n)))
     acreate = each_awaited(lambda n: Row.objects.acreate(**payload(n)))
     return {
@@ -150,7 +150,7 @@ def running(trial: Trial) -> Figures:
     def of(function) -> Timed:
         return on_workers(lambda count: enqueue_many(calls(function, count)))
 
-    count = trial.size(5000)
+    count = trial.size(4000)
     with trial.workers():
         trial.warm_up()
         return {
@@ -161,7 +161,7 @@ def running(trial: Trial) -> Figures:
 
 
 def reading(trial: Trial) -> Figures:
-    count = trial.size(100)
+    count = trial.size(50)
     ids = [handle.id for handle in enqueue_many(calls(noop_task, trial.size(20_000)))]
     trial.drain(len(ids))
     pks = [made.pk for made in Row.objects.bulk_create(Row(**payload(n)) for n in range(10 * count))]
@@ -197,7 +197,7 @@ def waiting(trial: Trial) -> Figures:
     async def gather(handles: list[Handle[int]]) -> None:
         await asyncio.gather(*(handle.await_result() for handle in handles))
 
-    count, start = trial.size(20), each(until_started)
+    count, start = trial.size(10), each(until_started)
     with trial.workers():
         trial.warm_up()
         return {
@@ -239,10 +239,10 @@ def testing(trial: Trial) -> Figures:
         "drain a few, beside create": row(10, in_test(drained), create),
         "drain, beside create": row(count, in_test(drained), create),
         "drain(future=True), beside create": row(
-            trial.size(200), in_test(lambda count: drained(count, later, future=True)), create
+            trial.size(100), in_test(lambda count: drained(count, later, future=True)), create
         ),
         "eager, beside create": row(
-            trial.size(200), in_test(eager()(each(lambda n: noop.enqueue(n, "")))), create
+            trial.size(100), in_test(eager()(each(lambda n: noop.enqueue(n, "")))), create
         ),
         "assert_enqueued, for each job queued, beside create": row(count, in_test(asserted), create),
     }
