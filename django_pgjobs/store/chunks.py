@@ -17,38 +17,45 @@ Argument = TypeVar("Argument")
 Result = TypeVar("Result")
 
 
-def chunked(rows: Iterable[tuple[Row, float]]) -> Iterator[list[Row]]:
+class Chunk(list[Row]):
+    """The rows of one statement. Only a full one can have another after it."""
+
+    is_full = False
+
+
+def chunked(rows: Iterable[tuple[Row, float]]) -> Iterator[Chunk[Row]]:
     """Each row comes with the part of one statement that it fills."""
-    chunk: list[Row] = []
+    chunk: Chunk[Row] = Chunk()
     filled = 0.0
     for row, part in rows:
         chunk.append(row)
         if (filled := filled + part) >= 1:
+            chunk.is_full = True
             yield chunk
-            chunk, filled = [], 0
+            chunk, filled = Chunk(), 0
     if chunk:
         yield chunk
 
 
 def insert_all(
     connection: BaseDatabaseWrapper,
-    first: list[Row],
-    rest: Iterator[list[Row]],
+    first: Chunk[Row],
+    rest: Iterator[Chunk[Row]],
     *,
-    insert_first: Callable[[list[Row]], list[int]],
+    insert_alone: Callable[[list[Row]], list[int]],
     prepare: Callable[[Cursor, list[Row]], Argument],
     insert: Callable[[Cursor, Argument], list[int]],
     results: Callable[[list[Row], list[int]], list[Result]],
 ) -> list[Result]:
     """Join the `results` of each chunk and its ids. A lone chunk needs no transaction of its own.
 
-    For each later chunk, `insert` sends one query from another thread while this one prepares the next.
+    Otherwise `insert` sends one query for each, from another thread, while this one prepares the next.
     """
-    if (second := next(rest, None)) is None:
-        return results(first, insert_first(first))
+    if not first.is_full:
+        return results(first, insert_alone(first))
+    joined: list[Result] = []
     with transaction.atomic(connection.alias), migration_advice(), connection.cursor() as cursor:
-        joined = results(first, insert_first(first))
-        calls = ((chunk, prepare(cursor, chunk)) for chunk in itertools.chain([second], rest))
+        calls = ((chunk, prepare(cursor, chunk)) for chunk in itertools.chain([first], rest))
         with closing(overlapped(connection, insert, calls)) as inserted:
             for chunk, ids in inserted:
                 joined += results(chunk, ids)

@@ -15,6 +15,7 @@ from django_pgjobs.jobs.definition import JobFunction
 from django_pgjobs.jobs.names import clean_name
 from django_pgjobs.store.chunks import chunked, insert_all
 from django_pgjobs.store.databases import connection_for_insert, migration_advice
+from django_pgjobs.store.records import Cursor
 from django_pgjobs.store.topics import publish as store
 from django_pgjobs.store.topics.publish import Row
 from django_pgjobs.topics.brokers import Broker
@@ -80,13 +81,18 @@ class Topic:
         if (first := next(chunks, None)) is None:
             return []
         connection = connection_for_insert(database)
+
+        def prepare(cursor: Cursor, rows: list[Row]) -> store.Events:
+            if rows is first:
+                self._declare(cursor)
+            return store.pack(self.name, type, rows)
+
         ids = insert_all(
             connection,
             first,
             chunks,
-            insert_first=lambda rows: self._insert(connection, type, rows),
-            # The first chunk has declared the subscriptions.
-            prepare=lambda _, rows: store.pack(self.name, type, rows),
+            insert_alone=lambda rows: self._insert(connection, type, rows),
+            prepare=prepare,
             insert=store.insert,
             results=lambda _, ids: ids,
         )
@@ -134,11 +140,15 @@ class Topic:
             yield (line, own_key), least + len(line) / CHUNK_BYTES
 
     def _insert(self, connection: BaseDatabaseWrapper, type: str, rows: list[Row]) -> list[int]:
-        readers, events = audience(self.name), store.pack(self.name, type, rows)
+        events = store.pack(self.name, type, rows)
         with migration_advice(), connection.cursor() as cursor:
-            while not (ids := store.insert(cursor, events, readers.digest)):
-                store.declare(cursor, self.name, readers.digest, readers.wants_earliest)
+            while not (ids := store.insert(cursor, events, audience(self.name).digest)):
+                self._declare(cursor)
         return ids
+
+    def _declare(self, cursor: Cursor) -> None:
+        readers = audience(self.name)
+        store.declare(cursor, self.name, readers.digest, readers.wants_earliest)
 
     def _announce(self, connection: BaseDatabaseWrapper, ids: list[int]) -> list[int]:
         if events_published.receivers:

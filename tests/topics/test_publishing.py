@@ -9,7 +9,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from django_pgjobs import InvalidJob, Topic, UnsupportedValue, job
-from django_pgjobs.models import Job, StoredEvent
+from django_pgjobs.models import Declaration, Job, StoredEvent
 from django_pgjobs.topics import topic as topic_module
 from django_pgjobs.topics.inline import run_subscribers
 from django_pgjobs.topics.subscribers import all_subscribers
@@ -154,3 +154,12 @@ def test_a_fan_out_does_not_lose_its_position_when_its_job_moves():
         topic.fan_out(moved)
     topic.fan_out(moved, name="shop.jobs.former")
     assert [str(subscriber) for subscriber in all_subscribers()] == ["t/shop.jobs.former"]
+
+
+def test_a_bulk_publish_declares_its_subscriptions_once(transactional_db, record, monkeypatch):
+    monkeypatch.setattr(topic_module, "CHUNK_EVENTS", 2)
+    batches = record("a")
+    ids = topic.publish_many(range(5)) + topic.publish_many(range(4))
+    assert Declaration.objects.count() == 1
+    run_subscribers()
+    assert [event.id for event in batches.events] == ids

@@ -29,12 +29,14 @@ BEGIN
             FROM (SELECT pg_snapshot_xip(taken) UNION SELECT own) running (x));
 END $$;
 
--- Notes where subscriptions start. `starts` maps each name to whether it wants the earliest events.
+-- Notes where subscriptions start, unless that is done. `starts` maps each name to whether it wants the earliest events.
 CREATE OR REPLACE FUNCTION pgjobs_declare(topic text, digest text, starts jsonb) RETURNS void
 LANGUAGE sql AS $$
     INSERT INTO pgjobs_declaration (topic, digest, name, epoch, since)
     SELECT topic, digest, key, CASE WHEN value::boolean THEN 0 ELSE current.epoch END, current.since
     FROM jsonb_each(starts), (SELECT pgjobs_current_epoch() AS epoch, pgjobs_snapshot() AS since OFFSET 0) current
+    WHERE NOT EXISTS (SELECT FROM pgjobs_declaration note
+                      WHERE note.topic = pgjobs_declare.topic AND note.digest = pgjobs_declare.digest)
 $$;
 
 -- Takes payloads one to a line, with one key for all or `keys` for each. Returns their ids, which ascend;
