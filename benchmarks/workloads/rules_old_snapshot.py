@@ -19,16 +19,17 @@ from django_pgjobs.store.claims import Claimer
 POSTGRES_SETTINGS = {"synchronous_commit": "off"}
 
 
-def _job(name: str, rule):
+def _job(name: str, rule, **options):
     def use(n: int) -> None:
         pass
 
-    return job(use, name=name, rules=[rule])
+    return job(use, name=name, rules=[rule], **options)
 
 
 MERGING = {
     "Unique, merging": _job("unique", Unique(key="")),
     "Debounce, merging": _job("debounce", Debounce(3600, key="")),
+    "Debounce, merging secrets": _job("secret_debounce", Debounce(3600, key=""), sensitive=["n"]),
     "Throttle, merging": _job("throttle", Throttle(3600, key="")),
 }
 RUNNING = {

@@ -105,7 +105,7 @@ class Attempt:
         """Give the job up without starting it."""
         has_rate = self.claimed.details is not None and self.claimed.details.has_rate
         self.outcome = hand_back(
-            self.id, self.batch.token, options={"unused_start": True} if has_rate else None
+            self.id, self.batch.token, options={"unused_start": self.batch.counted_at} if has_rate else None
         )
 
     def run(self, host: SyncHost, /) -> None:

@@ -161,8 +161,7 @@ def _runs(cursor: Cursor, chunk: Sequence[Prepared], alias: str) -> list[Run]:
         if given := group[0].overrides.get("depends_on"):
             parents[id(given)] = given
         lines = [prepared.arguments for prepared in group]
-        for arguments in lines if run.merge else ["\n".join(lines)]:
-            runs.append(msgspec.structs.replace(run, arguments=arguments))
+        runs.append(msgspec.structs.replace(run, arguments="\n".join(lines)))
     if parents:
         _check_parents(cursor, set().union(*parents.values()), alias)
     return runs

@@ -23,7 +23,7 @@ logger = logging.getLogger("django_pgjobs.schedules")
 # In seconds: how often to look for edits, and to compare the table with the code.
 LOOK_EVERY = 4.0
 SYNCHRONISE_EVERY = 10.0
-# After this long it lets the other services have their turns.
+# After this long it returns to its caller, so that a stop is noticed.
 LONGEST_ROUND = 0.5
 LONGEST_PAUSE = 60.0
 

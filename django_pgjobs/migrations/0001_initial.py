@@ -3,6 +3,7 @@ import datetime
 import django.db.models.deletion
 import django.db.models.expressions
 import django.db.models.functions.datetime
+import django.db.models.functions.text
 from django.db import migrations, models
 
 import django_pgjobs.models.fields
@@ -591,8 +592,9 @@ class Migration(PostgresMigration):
                 "db_table": "pgjobs_ticket",
                 "indexes": [
                     models.Index(
+                        django.db.models.functions.text.Reverse("key"),
+                        models.F("txid"),
                         condition=models.Q(("txid__gt", "0")),
-                        fields=["key", "txid"],
                         name="pgjobs_ticket_txid",
                     )
                 ],

@@ -1,6 +1,7 @@
 """The bookkeeping of rules and of `depends_on`. `store/sql/keys.sql` explains how it is used."""
 
 from django.db import models
+from django.db.models.functions import Reverse
 
 from django_pgjobs.models.fields import CurrentTransactionId, NameField, TransactionIdField, ValueField
 
@@ -43,7 +44,8 @@ class Ticket(models.Model):
     class Meta:
         db_table = "pgjobs_ticket"
         indexes = [
-            models.Index(fields=["key", "txid"], name="pgjobs_ticket_txid", condition=models.Q(txid__gt="0"))
+            # `reverse(key)` and `txid > 0` leave the planner one index for each query.
+            models.Index(Reverse("key"), "txid", name="pgjobs_ticket_txid", condition=models.Q(txid__gt="0"))
         ]
 
     def __str__(self) -> str:

@@ -40,6 +40,7 @@ class _Visited(msgspec.Struct):
 class _Reply(msgspec.Struct):
     visits: list[_Visited]
     refused: set[int]
+    start_by: int
 
 
 _decode_look = msgspec.json.Decoder(_Look).decode
@@ -57,6 +58,8 @@ class Batch:
     waited: float
     # By the monotonic clock, no later than the database's time of the claim.
     asked_at: float
+    # The moment at which rates have counted the starts of these jobs.
+    counted_at: int = 0
 
 
 def new_id() -> int:
@@ -129,7 +132,7 @@ class Claimer:
                     admitted = [job for job in jobs if job.id not in reply.refused] if reply.refused else jobs
                     if admitted:
                         waited = seen.waited * len(admitted) / len(jobs)
-                        batches.append(Batch(token, lane.queue, admitted, waited, asked_at))
+                        batches.append(Batch(token, lane.queue, admitted, waited, asked_at, reply.start_by))
                         wanted -= len(admitted)
                 _fetch_arguments(cursor, batches)
                 yield from batches

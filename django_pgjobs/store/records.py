@@ -78,9 +78,8 @@ class Options(msgspec.Struct, omit_defaults=True):
     put_off_for: float = 0
     # Its code has begun before, although `attempts` does not say so.
     began: bool = False
-    # When its rates counted its last claim as a start, and whether it was then handed back unstarted.
-    counted_at: int | None = None
-    unused_start: bool = False
+    # It was handed back unstarted, although its rates had counted a start at this moment.
+    unused_start: int | None = None
     # For a task of `django.tasks`, how it was called.
     task: dict[str, Any] | None = None
 

@@ -74,7 +74,7 @@ class Launcher:
         """A job that has a rate starts within the time that was promised to the claim, or not at all."""
         asked_at = attempt.batch.asked_at
         attempt.start_by = asked_at + promised * 0.7
-        self.prefetch.reset()
+        self.prefetch.shorten()
         # On a slow network, the next claim promises less.
         self.start_within = max(SHORTEST_START, self.start_within * 0.99, (time.monotonic() - asked_at) * 2)
 

@@ -24,6 +24,7 @@ class Hand:
         self.claimer = Claimer(1, 1, queues)
         self.tokens = {}
         self.arguments = {}
+        self.counted_at = {}
 
     def claim(self, most=100):
         """The ids that it gets."""
@@ -34,6 +35,7 @@ class Hand:
             for batch in self.claimer.claim(self.cursor, most - len(ids)):
                 for job in batch.jobs:
                     self.tokens[job.id], self.arguments[job.id] = batch.token, codec.decode(job.arguments)
+                    self.counted_at[job.id] = batch.counted_at
                     ids.append(job.id)
             if self.claimer.exhausted:
                 break

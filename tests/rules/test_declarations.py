@@ -87,6 +87,16 @@ def test_a_key_stays_readable_beside_a_sensitive_argument():
     assert describe_wait(entry["key"], [entry]) == "Concurrency(2) of shop.sync for the key '7'"
 
 
+def test_a_colon_in_a_name_is_not_taken_for_the_start_of_the_key():
+    def entry(name, tenant_id):
+        rules = RuleSet(name, [Ordered(key="{tenant_id}")], Parameters(sync, name, False), ())
+        return rules.apply({"tenant_id": tenant_id})[0][0]
+
+    named = entry("mail:send", "a:b")
+    assert named["key"] != entry("mail", "send:a:b")["key"]
+    assert describe_wait(named["key"], [named]) == "Ordered of mail:send for the key 'a:b'"
+
+
 @pytest.mark.parametrize("key", ["{tenant_id.pk}", "{tenant_id[0]}", "{tenant_id:%Y}"])
 def test_a_key_that_does_not_fit_the_arguments_fails_before_any_sql(key):
     with pytest.raises(InvalidJob, match="the key of Ordered failed"):

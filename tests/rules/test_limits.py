@@ -295,7 +295,7 @@ def test_a_job_that_is_handed_back_unstarted_has_not_used_its_rate(hand):
     first, *_ = enqueue(hourly, 5)
     hand.claim()
     for _ in range(3):
-        hand.hand_back(first.id, options={"unused_start": True})
+        hand.hand_back(first.id, options={"unused_start": hand.counted_at[first.id]})
         assert hand.claim() == ids(first)
     hand.retry(first.id, delay=0)
     assert hand.claim() == []

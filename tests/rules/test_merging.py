@@ -1,11 +1,13 @@
 """Unique, Debounce and Throttle."""
 
 import datetime as dt
+import random
 import threading
 from decimal import Decimal
 
 import pytest
 from django.db import connection, transaction
+from django.db.models import F
 
 from django_pgjobs import Concurrency, Debounce, Ordered, Throttle, Unique, enqueue_many, job
 from django_pgjobs.jobs import control
@@ -59,6 +61,16 @@ def debounced_secret(key, token):
     pass
 
 
+@job(rules=[Debounce(3600, key="{key}")])
+def slowly_debounced(key, token):
+    pass
+
+
+@job(rules=[Unique(key="{key}"), Throttle(3600, key="{value}")])
+def two_keys(key, value):
+    pass
+
+
 @job(rules=[Throttle(3600, key="{key}")])
 def throttled(key, value=None):
     pass
@@ -69,6 +81,12 @@ def briefly_throttled():
     pass
 
 
+@job
+def plain(key, value):
+    pass
+
+
+HOUR = dt.timedelta(hours=1)
 MERGING = pytest.mark.parametrize(
     "merging", [unique, exclusive, debounced, throttled], ids=lambda j: j.__name__
 )
@@ -83,11 +101,28 @@ def test_an_enqueue_returns_the_job_that_has_its_key(merging):
     assert Job.objects.count() == 4
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_many_enqueues_at_once_have_the_effect_of_one_after_another(seed):
+    def effect(enqueue):
+        dice = random.Random(seed)
+        with transaction.atomic():
+            handles = []
+            for size in (5, 60):
+                functions = dice.choices([unique, slowly_debounced, throttled, two_keys, plain], k=size)
+                handles += enqueue([f.prepare(dice.randrange(4), dice.randrange(4)) for f in functions])
+            jobs = {row.id: (n, row.name, row.kwargs) for n, row in enumerate(Job.objects.order_by("id"))}
+            transaction.set_rollback(True)
+        return [(type(handle), jobs[handle.id]) for handle in handles], list(jobs.values())
+
+    assert effect(enqueue_many) == effect(lambda calls: [enqueue_many([call])[0] for call in calls])
+
+
 def test_equal_arguments_are_one_key_however_they_are_spelled():
     noon = dt.datetime(2030, 1, 1, 12, tzinfo=dt.UTC)
     in_paris = noon.astimezone(dt.timezone(dt.timedelta(hours=1)))
     first = unique.enqueue({"a": Decimal("1.50"), "b": (noon,)})
     assert unique.enqueue(option=None, key={"b": [in_paris], "a": Decimal("1.5")}) == first
+    assert unique.enqueue({1: 0, "1": 0, None: 0}) == unique.enqueue({None: 0, "1": 0, 1: 0})
     assert len({unique.enqueue(value) for value in (1, "1", True, [1], None, "\0", "x" * 10_000)}) == 7
 
 
@@ -223,10 +258,13 @@ def cross(merging):
 @MERGING
 def test_keys_taken_in_opposite_orders_neither_deadlock_nor_run_twice(hand, merging):
     handles = cross(merging)
-    until(lambda: scalar("SELECT max(run_at) < clock_timestamp() FROM pgjobs_job"))
-    for job_id in hand.claim():
-        hand.succeed(job_id, hand.arguments[job_id]["key"])
-    assert hand.claim() == []
+
+    def run_all():
+        for job_id in hand.claim():
+            hand.succeed(job_id, hand.arguments[job_id]["key"])
+        return not Job.objects.exists()
+
+    until(run_all)
     assert len(hand.tokens) == 2
     assert {key: {handle.wait(0) for handle in handles[key]} for key in "ab"} == {"a": {"a"}, "b": {"b"}}
 
@@ -361,7 +399,9 @@ def test_a_debounced_job_runs_once_with_the_latest_arguments_after_the_quiet(bur
 
 
 def test_a_claim_waits_for_a_quiet_period_that_the_row_does_not_show(hand):
-    enqueue_many(debounced.prepare(1, value) for value in range(150))
+    with transaction.atomic():
+        for value in range(150):
+            debounced.enqueue(1, value)
     until(lambda: scalar("SELECT run_at < clock_timestamp() FROM pgjobs_job"))
     last_at = scalar("SELECT clock_timestamp()")
     handle = debounced.enqueue(1, "last")
@@ -385,11 +425,46 @@ def test_the_other_keys_of_a_debounced_job_follow_its_arguments():
     assert "old" not in str(Job.objects.get().rules)
 
 
-def test_sensitive_arguments_are_never_left_in_a_keys_state(hand):
-    handle, *_ = enqueue_many(debounced_secret.prepare(1, f"hunter{n // 2}") for n in range(300))
-    assert "hunter" not in str(list(RuleState.objects.values()))
-    until(hand.claim)
-    assert hand.arguments[handle.id]["token"] == "hunter149"
+def merge_until_the_row_lags(function):
+    with transaction.atomic():
+        handle, *_ = [function.enqueue(1, f"hunter{n}") for n in range(110)]
+    assert Job.objects.get(id=handle.id).kwargs["token"] == "hunter100"
+    return handle
+
+
+@pytest.mark.parametrize("fate", ["claimed", "cancelled", "expired", "orphaned"])
+def test_sensitive_arguments_leave_a_keys_state_with_their_job(hand, fate):
+    parents = [noop.using(run_after=3600).enqueue()] if fate == "orphaned" else []
+    handle = merge_until_the_row_lags(debounced_secret.using(depends_on=parents, expires=3600))
+    if fate == "claimed":
+        until(hand.claim)
+        assert hand.arguments[handle.id]["token"] == "hunter109"
+    elif fate == "expired":
+        Job.objects.update(expires_at=dt.datetime(2000, 1, 1, tzinfo=dt.UTC))
+        assert scalar("SELECT ended FROM pgjobs_expire(10)") == 1
+    else:
+        (*parents, handle)[0].cancel()
+    assert "hunter" not in str([*RuleState.objects.values(), *ArchivedJob.objects.values()])
+
+
+def test_a_debounced_job_does_not_expire_by_a_time_that_it_has_been_put_off_from():
+    handle = merge_until_the_row_lags(slowly_debounced.using(expires=1))
+    # As if the row's time had come while the merges went on.
+    Job.objects.update(run_at=F("run_at") - 2 * HOUR, expires_at=F("expires_at") - 2 * HOUR)
+    assert scalar("SELECT ended FROM pgjobs_expire(10)") == 0
+    assert status(handle) == "pending"
+
+
+def test_a_debounced_job_that_is_told_to_run_now_does(hand):
+    handle = merge_until_the_row_lags(slowly_debounced)
+    handle.retry()
+    assert hand.claim() == ids(handle)
+    assert hand.arguments[handle.id]["token"] == "hunter109"
+
+
+def test_a_cancelled_debounced_job_is_archived_with_its_latest_arguments():
+    merge_until_the_row_lags(slowly_debounced).cancel()
+    assert ArchivedJob.objects.get().kwargs["token"] == "hunter109"
 
 
 def test_a_throttle_returns_its_job_for_the_whole_period(hand):

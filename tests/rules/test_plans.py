@@ -68,5 +68,5 @@ def test_a_turn_reads_few_rows_behind_a_long_line_and_many_dead_rows(hand, prepa
             before = rows_read()
             turn(2000)
             read = {name: count - before[name] for name, count in rows_read().items()}
-    assert 0 < max(read.values()) < 150, read
+    assert 0 < max(read.values()) < 150, max(read, key=read.get)
     assert scalar("SELECT count(*) FROM pgjobs_job WHERE status = 'waiting'") > 900

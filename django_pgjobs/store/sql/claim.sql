@@ -128,6 +128,7 @@ CREATE OR REPLACE FUNCTION pgjobs_claim(
 LANGUAGE plpgsql /* pinned plans */ AS $$
 DECLARE
     moment timestamptz := statement_timestamp();
+    start_by bigint := pgjobs_micros(moment) + start_within * 1000000;
     last_id constant bigint := 9223372036854775807;
     lane record;
     asked int;
@@ -203,12 +204,13 @@ BEGIN
     END LOOP;
 
     IF cardinality(doubtful) > 0 THEN
-        refused := pgjobs_admit(doubtful, token, start_within);
+        refused := pgjobs_admit(doubtful, token, start_by);
     END IF;
     IF cardinality(ids) > cardinality(refused) THEN
         INSERT INTO pgjobs_claim (id, worker_id, process, job_ids) VALUES (token, worker, process, ids);
     END IF;
-    reply := concat('{"refused":', to_json(refused), ',"visits":[', array_to_string(visits, ','), ']}');
+    reply := concat('{"refused":', to_json(refused), ',"start_by":', start_by,
+                    ',"visits":[', array_to_string(visits, ','), ']}');
     arguments := array_to_string(texts, E'\x1e');
 END $$;
 

@@ -16,6 +16,7 @@ LANGUAGE plpgsql /* pinned plans */ AS $$
 BEGIN
     changed := ARRAY(SELECT id FROM pgjobs_job WHERE id = ANY (ids) AND cancel_requested IS NOT TRUE
                      ORDER BY id FOR UPDATE);
+    PERFORM pgjobs_catch_up(changed);
     UPDATE pgjobs_job SET cancel_requested = true WHERE id = ANY (changed) AND claim IS NOT NULL;
     -- Nobody knows yet which arguments of an unrouted job are sensitive, so none is archived.
     UPDATE pgjobs_job
@@ -60,8 +61,9 @@ LANGUAGE plpgsql /* pinned plans */ AS $$
 DECLARE
     changed bigint[] := ARRAY(
         SELECT id FROM pgjobs_job WHERE id = ANY (ids) AND (claim IS NULL AND run_at > statement_timestamp()) IS TRUE
-        ORDER BY id FOR NO KEY UPDATE);
+        ORDER BY id FOR UPDATE);
 BEGIN
+    PERFORM pgjobs_catch_up(changed);
     UPDATE pgjobs_job SET run_at = statement_timestamp(), waiting_for = NULL WHERE id = ANY (changed);
     PERFORM pgjobs_wake_workers();
     RETURN changed;
@@ -70,9 +72,12 @@ END $$;
 -- Archives up to `most` jobs that were not started in time, whether or not a worker serves their queue.
 CREATE OR REPLACE FUNCTION pgjobs_expire(most int, OUT ended int, OUT keys text[])
 LANGUAGE plpgsql /* pinned plans */ AS $$
+DECLARE
+    ids bigint[] := ARRAY(SELECT id FROM pgjobs_job WHERE expires_at <= statement_timestamp() AND claim IS NULL
+                          ORDER BY expires_at LIMIT most FOR UPDATE SKIP LOCKED);
 BEGIN
+    PERFORM pgjobs_catch_up(ids);
     SELECT * INTO ended, keys FROM pgjobs_archive(
-        ARRAY(SELECT id FROM pgjobs_job WHERE expires_at <= statement_timestamp() AND claim IS NULL
-              ORDER BY expires_at LIMIT most FOR UPDATE SKIP LOCKED),
+        ARRAY(SELECT id FROM pgjobs_job WHERE id = ANY (ids) AND (expires_at <= statement_timestamp()) IS TRUE),
         NULL, 'expired', NULL, true);
 END $$;

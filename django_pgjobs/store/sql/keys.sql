@@ -7,12 +7,13 @@
 --   limit, per   the rule's numbers, as the last job to ask gave them
 --   running      {job id: claim}. An entry counts only while that claim holds that job, so a slot is freed
 --                on every way out, without a write
---   starts       [[moment, count], ...]: the starts that are still inside a rate's window
+--   starts       {moment: count}: the starts that are still inside a rate's window
 --   woken        {job id: moment}: jobs sent back to their lanes, which have a slot reserved until then
 --   stalled      a reservation has lapsed unused
 --   fronts       {priority: position}: where the waiting jobs of each priority begin, past the dead rows
---   line         the first ticket of an ordered key, and the snapshot in which it was first
---   job, until   the job that an enqueue merges into, and for how long; `merge.sql` has the rest
+--   line         the first ticket of an ordered key, and what `lines.sql` needs to find the next
+--   last_parked  the highest id that has waited for an ordered key
+--   job, until   the job that an enqueue merges into, and for how long; `debounce.sql` has the rest
 -- Moments are microseconds.
 
 -- Locks keys, creating those that are new. Always in sorted order, so two calls cannot deadlock.
@@ -64,36 +65,36 @@ LANGUAGE sql IMMUTABLE AS $$
     WHERE rule ? 'limit'
 $$;
 
--- Drops from a state what no longer counts.
-CREATE OR REPLACE FUNCTION pgjobs_refresh_key(key_name text, state jsonb) RETURNS jsonb
-LANGUAGE plpgsql AS $$
+-- Drops from the states of these keys what no longer counts.
+CREATE OR REPLACE FUNCTION pgjobs_refresh_keys(names text[], states jsonb[]) RETURNS jsonb[]
+LANGUAGE plpgsql STABLE AS $$
 DECLARE
     moment bigint := pgjobs_micros(clock_timestamp());
-    kept jsonb;
-    lapsed boolean;
 BEGIN
-    IF state -> 'running' <> '{}' THEN
-        SELECT jsonb_object_agg(key, value) INTO kept FROM jsonb_each(state -> 'running')
-        WHERE (SELECT claim FROM pgjobs_job WHERE id = key::bigint) = value::bigint;
-        state := jsonb_set(state, '{running}', coalesce(kept, '{}'));
+    states := ARRAY(
+        SELECT state - '{running, starts, woken, stalled}'::text[] || jsonb_strip_nulls(jsonb_build_object(
+            'running', CASE WHEN state ? 'running' THEN (
+                SELECT jsonb_object_agg(key, value) FROM jsonb_each(state -> 'running')
+                WHERE (SELECT claim FROM pgjobs_job WHERE id = key::bigint) = value::bigint) END,
+            'starts', CASE WHEN state ? 'starts' THEN (
+                SELECT jsonb_object_agg(key, value) FROM jsonb_each(state -> 'starts')
+                WHERE key::bigint > (SELECT moment - (state -> 'per')::float8 * 1000000)) END,
+            'woken', reserved.woken, 'stalled', reserved.stalled))
+        FROM unnest(states) state, LATERAL (
+            SELECT jsonb_object_agg(key, value) FILTER (WHERE value::bigint > moment) AS woken,
+                   nullif(bool_or(value::bigint <= moment), false) AS stalled
+            FROM jsonb_each(state -> 'woken')
+            WHERE state ? 'woken' AND (SELECT waiting_for IS NULL FROM pgjobs_job WHERE id = key::bigint)) reserved);
+    IF EXISTS (SELECT FROM unnest(states) state WHERE state ->> 'kind' = 'ordered') THEN
+        RETURN pgjobs_refresh_lines(names, states);
     END IF;
-    IF state -> 'woken' <> '{}' THEN
-        SELECT jsonb_object_agg(key, value) FILTER (WHERE value::bigint > moment), bool_or(value::bigint <= moment)
-        INTO kept, lapsed FROM jsonb_each(state -> 'woken')
-        WHERE (SELECT waiting_for IS NULL FROM pgjobs_job WHERE id = key::bigint);
-        state := jsonb_set(state, '{woken}', coalesce(kept, '{}'));
-        IF lapsed THEN
-            state := state || '{"stalled": true}';
-        END IF;
-    END IF;
-    IF state ? 'starts' THEN
-        state := jsonb_set(state, '{starts}', jsonb_path_query_array(
-            state -> 'starts', 'strict $[*] ? (@[0] > $oldest)',
-            jsonb_build_object('oldest', moment - (state -> 'per')::numeric * 1000000)));
-    ELSIF state ->> 'kind' = 'ordered' THEN
-        state := jsonb_set(state, '{line}', pgjobs_line(key_name, state -> 'line'));
-    END IF;
-    RETURN state;
+    RETURN states;
+END $$;
+
+CREATE OR REPLACE FUNCTION pgjobs_fresh_state(key_name text) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (pgjobs_refresh_keys(ARRAY[key_name], ARRAY[pgjobs_key_state(key_name)]))[1];
 END $$;
 
 CREATE OR REPLACE FUNCTION pgjobs_size(object jsonb) RETURNS int
@@ -101,30 +102,19 @@ LANGUAGE sql IMMUTABLE AS $$
     SELECT coalesce(jsonb_array_length(jsonb_path_query_array(object, '$.*')), 0)
 $$;
 
--- How many more jobs the key lets start now.
+-- Adds to one of a state's objects.
+CREATE OR REPLACE FUNCTION pgjobs_add_to(state jsonb, member text, entries jsonb) RETURNS jsonb
+LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    RETURN jsonb_set(state, ARRAY[member], coalesce(state -> member, '{}') || entries);
+END $$;
+
+-- How many more jobs a refreshed key lets start now.
 CREATE OR REPLACE FUNCTION pgjobs_room(state jsonb) RETURNS int
 LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
     IF state ? 'starts' THEN
-        RETURN (state -> 'limit')::int
-            - (SELECT coalesce(sum((start -> 1)::int), 0) FROM jsonb_array_elements(state -> 'starts') start);
+        RETURN (state -> 'limit')::int - (SELECT sum(value::int) FROM jsonb_each(state -> 'starts'));
     END IF;
     RETURN (state -> 'limit')::int - pgjobs_size(state -> 'running');
-END $$;
-
--- Counts starts under a rate at the latest moment that they can happen, rounded up so that the list stays
--- short. A negative `count` takes back starts that were counted with the same `latest`.
-CREATE OR REPLACE FUNCTION pgjobs_count_starts(state jsonb, count int, latest bigint) RETURNS jsonb
-LANGUAGE plpgsql IMMUTABLE AS $$
-DECLARE
-    step bigint := greatest(1, (state -> 'per')::numeric * 1000000 / 100);
-BEGIN
-    RETURN jsonb_set(state, '{starts}', (
-        SELECT coalesce(jsonb_agg(ARRAY[moment, total] ORDER BY moment), '[]') FROM (
-            SELECT moment, sum(n) AS total FROM (
-                SELECT (start -> 0)::bigint, (start -> 1)::int FROM jsonb_array_elements(state -> 'starts') start
-                UNION ALL
-                SELECT (latest / step + 1) * step, count) starts (moment, n)
-            GROUP BY moment) summed
-        WHERE total > 0));
 END $$;

@@ -10,49 +10,46 @@ BEGIN
     ON CONFLICT DO NOTHING;
 END $$;
 
--- The lowest ticket written by the transactions in [low, high). Sorting is forbidden so that the primary
--- key, which looks as good while the table is empty, cannot be chosen.
-CREATE OR REPLACE FUNCTION pgjobs_lowest_ticket(key_name text, low xid8, high xid8) RETURNS bigint
-LANGUAGE plpgsql STABLE SET enable_sort = off AS $$
-BEGIN
-    RETURN (SELECT min(job_id) FROM (
-        SELECT job_id FROM pgjobs_ticket WHERE key = key_name AND txid > '0' AND txid >= low AND txid < high
-        ORDER BY txid OFFSET 0) ticket);
-END $$;
-
--- Brings `line` up to date: its `first` is the lowest committed ticket of the key, or null.
--- Like a bookmark it reads on from the last first, and finds late commits by their transactions.
-CREATE OR REPLACE FUNCTION pgjobs_line(key_name text, line jsonb) RETURNS jsonb
+-- Brings up to date the `line` of each ordered key: its `first` is the lowest committed ticket, or null.
+-- Like a bookmark it reads on from the last first. A lower ticket can only be of a transaction that had not
+-- finished then, which is one of `unfinished` or from `xmax` on.
+CREATE OR REPLACE FUNCTION pgjobs_refresh_lines(names text[], states jsonb[]) RETURNS jsonb[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     life text := pgjobs_life();
-    snapshot pg_snapshot := pg_current_snapshot();
-    since pg_snapshot := line ->> 'snapshot';
-    own xid8 := pg_current_xact_id_if_assigned();
-    start bigint := 0;
+    horizon xid8 := pg_snapshot_xmax(pg_current_snapshot());
+    others xid8[] := ARRAY(SELECT pg_snapshot_xip(pg_current_snapshot()));
+    -- A snapshot does not list the transaction that took it.
+    own xid8[] := array_remove(ARRAY[pg_current_xact_id_if_assigned()], NULL);
+    bookmark jsonb := jsonb_build_object('life', life, 'xmax', horizon::text, 'unfinished', (others || own)::text);
 BEGIN
-    IF line ->> 'life' = life AND pg_snapshot_xmax(since) <= pg_snapshot_xmax(snapshot) THEN
-        SELECT least((line ->> 'first')::bigint, min(pgjobs_lowest_ticket(key_name, low, high))) INTO start
-        FROM (SELECT * FROM pgjobs_finished_between(since, snapshot)
-              -- A snapshot does not list the transaction that took it.
-              UNION ALL
-              SELECT x::text::xid8, (x + 1)::text::xid8
-              FROM unnest(ARRAY[(line ->> 'txid')::bigint, own::text::bigint]) x) finished;
-    END IF;
-    RETURN jsonb_build_object(
-        'life', life, 'snapshot', snapshot, 'txid', own,
-        'first', (SELECT job_id FROM pgjobs_ticket WHERE key = key_name AND job_id >= start AND pgjobs_is_open(job_id)
-                  ORDER BY job_id LIMIT 1));
+    RETURN ARRAY(
+        SELECT CASE WHEN state ->> 'kind' = 'ordered' THEN jsonb_set(state, '{line}', bookmark || jsonb_build_object(
+            'first', (SELECT job_id FROM pgjobs_ticket
+                      WHERE key = key_name AND job_id >= start
+                        AND coalesce((SELECT true FROM pgjobs_job WHERE id = job_id), pgjobs_is_open(job_id))
+                      ORDER BY job_id LIMIT 1))) ELSE state END
+        FROM unnest(names, states) given (key_name, state), LATERAL (
+            SELECT CASE WHEN state #>> '{line, life}' = life AND (state #>> '{line, xmax}')::xid8 <= horizon THEN (
+                SELECT least((state #>> '{line, first}')::bigint, min(job_id))
+                FROM (SELECT (state #>> '{line, xmax}')::xid8, horizon
+                      UNION ALL
+                      SELECT x, x FROM unnest((state #>> '{line, unfinished}')::xid8[] || own) x WHERE x <> ALL (others)
+                     ) since (low, high),
+                    LATERAL (SELECT job_id FROM pgjobs_ticket
+                             WHERE reverse(key) = reverse(key_name) AND txid > '0' AND txid BETWEEN low AND high
+                             OFFSET 0) late)
+            ELSE 0 END AS start OFFSET 0) resumed);
 END $$;
 
 -- The lowest id in the nameless queue. Its line is only a cache, so a worker that finds it locked does not wait.
 CREATE OR REPLACE FUNCTION pgjobs_first_unrouted() RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
-    line jsonb := pgjobs_line('', pgjobs_key_state('') -> 'line');
+    state jsonb := (pgjobs_refresh_lines('{""}', ARRAY[pgjobs_key_state('') || '{"kind": "ordered"}']))[1];
 BEGIN
     IF pg_try_advisory_xact_lock(1885825635, 0) THEN
-        PERFORM pgjobs_save_key('', jsonb_build_object('line', line));
+        PERFORM pgjobs_save_key('', state);
     END IF;
-    RETURN (line ->> 'first')::bigint;
+    RETURN (state #>> '{line, first}')::bigint;
 END $$;

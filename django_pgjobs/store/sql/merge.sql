@@ -1,11 +1,6 @@
 -- `Unique`, `Debounce` and `Throttle`: the rules that can answer an enqueue with a job that exists.
 -- Their keys stay locked until the caller commits, so whoever comes next gets a job that is real.
 -- `twins.sql` has what happens when an enqueue cannot wait for that.
---
--- Besides `job` and `until`, the state of a `Debounce` key has:
---   at, deadline   the latest enqueue, and the end of `max_wait`
---   merges         how many enqueues have merged into the job
---   arguments      set when the job's row is out of date: the latest arguments, or null if it has those
 
 CREATE OR REPLACE FUNCTION pgjobs_merge_rules(run jsonb)
 RETURNS TABLE (kind text, key text, while_running boolean, micros bigint, max_micros bigint)
@@ -14,20 +9,21 @@ LANGUAGE sql IMMUTABLE AS $$
         AS (kind text, key text, while_running boolean, micros bigint, max_micros bigint)
 $$;
 
--- Like `pgjobs_insert`, for runs of one job each. The id of a job that existed already comes back negated.
-CREATE OR REPLACE FUNCTION pgjobs_insert_or_merge(runs jsonb) RETURNS bigint[]
+-- Like `pgjobs_insert`, for batches of runs of one job each. No key may be twice in a batch.
+-- Returns the ids of each batch. That of a job which existed already is negated.
+CREATE OR REPLACE FUNCTION pgjobs_insert_or_merge(batches jsonb) RETURNS json
 LANGUAGE plpgsql /* pinned plans */ AS $$
 DECLARE
-    names text[] := ARRAY(SELECT key FROM jsonb_array_elements(runs) run, pgjobs_merge_rules(run));
+    names text[] := ARRAY(SELECT jsonb_path_query(batches, 'strict $[*][*] ? (exists(@.merge)).merge[*].key') #>> '{}');
 BEGIN
     IF NOT pgjobs_has_fixed_snapshot() THEN
-        RETURN pgjobs_merge_all(runs, pgjobs_wait_for_keys(names));
+        RETURN pgjobs_merge_batches(batches, pgjobs_wait_for_keys(names));
     END IF;
     BEGIN
-        RETURN pgjobs_merge_all(runs, pgjobs_wait_for_keys(names));
+        RETURN pgjobs_merge_batches(batches, pgjobs_wait_for_keys(names));
     EXCEPTION WHEN serialization_failure THEN
         -- A key has changed since the caller's snapshot, which will never show how.
-        RETURN pgjobs_merge_all(runs, (SELECT jsonb_object_agg(key_name, true) FROM unnest(names) key_name));
+        RETURN pgjobs_merge_batches(batches, (SELECT jsonb_object_agg(key_name, true) FROM unnest(names) key_name));
     END;
 END $$;
 
@@ -36,45 +32,59 @@ LANGUAGE sql STABLE AS $$
     SELECT current_setting('transaction_isolation') IN ('repeatable read', 'serializable')
 $$;
 
+CREATE OR REPLACE FUNCTION pgjobs_merge_batches(batches jsonb, contested jsonb) RETURNS json
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (SELECT json_agg(CASE runs WHEN '[]' THEN '{}' ELSE pgjobs_merge_batch(runs, contested) END)
+            FROM jsonb_array_elements(batches) runs);
+END $$;
+
 -- The caller holds every key of the runs but those in the object `contested`.
-CREATE OR REPLACE FUNCTION pgjobs_merge_all(runs jsonb, contested jsonb) RETURNS bigint[]
+CREATE OR REPLACE FUNCTION pgjobs_merge_batch(runs jsonb, contested jsonb) RETURNS bigint[]
 LANGUAGE plpgsql AS $$
 DECLARE
-    run jsonb;
-    moment bigint;
-    job bigint;
+    moment bigint := pgjobs_micros(clock_timestamp());
+    -- What `pgjobs_merge` says of each run. Those whose keys have no state need not ask it.
+    holders bigint[] := ARRAY(
+        SELECT (SELECT CASE WHEN bool_or(contested ? key) THEN 0
+                            WHEN count(state) > 0 THEN pgjobs_merge(run, moment, NULL) END
+                FROM pgjobs_merge_rules(run) LEFT JOIN pgjobs_newest_state(key) ON true)
+        FROM jsonb_array_elements(runs) run);
+    holder bigint;
+    inserted bigint[];
+    taken int := 0;
     ids bigint[] := '{}';
 BEGIN
-    FOR run IN SELECT jsonb_array_elements(runs) LOOP
-        moment := pgjobs_micros(clock_timestamp());
-        IF NOT run ? 'merge' THEN
-            ids := ids || pgjobs_insert(json_build_array(run));
-            CONTINUE;
-        ELSIF contested IS NULL THEN
-            job := -pgjobs_merge(run, moment, NULL);
+    IF (0 < ALL (holders)) IS NOT TRUE THEN
+        SELECT pgjobs_insert(json_agg(CASE given.holder WHEN 0 THEN pgjobs_as_twin(run, moment) ELSE run END))
+        INTO inserted FROM ROWS FROM (jsonb_array_elements(runs), unnest(holders)) given (run, holder)
+        WHERE coalesce(given.holder, 0) = 0;
+    END IF;
+    FOREACH holder IN ARRAY holders LOOP
+        IF holder > 0 THEN
+            ids := ids || -holder;
         ELSE
-            job := CASE WHEN contested ?| ARRAY(SELECT key FROM pgjobs_merge_rules(run)) THEN 0
-                        ELSE -pgjobs_merge(run, moment, NULL) END;
+            taken := taken + 1;
+            ids := ids || inserted[taken];
         END IF;
-        IF job = 0 THEN
-            job := pgjobs_insert_twin(run, moment);
-        ELSIF job IS NULL THEN
-            job := (pgjobs_insert(json_build_array(run)))[1];
-            PERFORM pgjobs_occupy_keys(run, job, moment);
-        END IF;
-        ids := ids || job;
     END LOOP;
+    IF taken > 0 THEN
+        PERFORM pgjobs_save_keys(array_agg(key), array_agg(pgjobs_occupied(kind, job, moment, micros, max_micros)))
+        FROM ROWS FROM (jsonb_array_elements(runs), unnest(holders), unnest(ids)) given (run, holder, job),
+            pgjobs_merge_rules(run)
+        WHERE given.holder IS NULL;
+    END IF;
     RETURN ids;
 END $$;
 
--- Makes `job` the one that later enqueues of the run's keys merge into.
-CREATE OR REPLACE FUNCTION pgjobs_occupy_keys(run jsonb, job bigint, moment bigint) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM pgjobs_save_keys(array_agg(key), array_agg(jsonb_strip_nulls(jsonb_build_object(
-        'kind', kind, 'job', job, 'at', moment, 'until', moment + micros, 'deadline', moment + max_micros))))
-    FROM pgjobs_merge_rules(run);
-END $$;
+-- The state of a key whose later enqueues merge into `job`.
+CREATE OR REPLACE FUNCTION pgjobs_occupied(kind text, job bigint, moment bigint, micros bigint, max_micros bigint)
+RETURNS jsonb LANGUAGE sql STABLE AS $$
+    SELECT CASE kind
+        WHEN 'unique' THEN jsonb_build_object('job', job)
+        WHEN 'throttle' THEN jsonb_build_object('job', job, 'until', moment + micros)
+        ELSE jsonb_build_object('job', job, 'until', moment + micros, 'at', moment, 'deadline', moment + max_micros) END
+$$;
 
 -- Says whether a job is `unstarted` (the claim `token` does not count), `begun` or `ended`; or `unknown`.
 -- An unstarted job cannot start before this transaction ends, because claims skip a row that has this lock,
@@ -135,62 +145,5 @@ BEGIN
         END IF;
         RETURN job;
     END LOOP;
-    RETURN NULL;
-END $$;
-
--- Gives the job of a `Debounce` key the run's arguments and a new quiet period. Returns the key's new state.
-CREATE OR REPLACE FUNCTION pgjobs_debounce(state jsonb, run jsonb, moment bigint, wait bigint) RETURNS jsonb
-LANGUAGE plpgsql AS $$
-DECLARE
-    job bigint := (state -> 'job')::bigint;
-    merges bigint := coalesce((state -> 'merges')::bigint, 0) + 1;
-    quiet bigint := least(moment + wait, (state -> 'deadline')::bigint);
-    keyed constant jsonpath := '$[*] ? (exists(@.key))';
-    old_rules jsonb;
-BEGIN
-    state := (state - 'arguments') || jsonb_build_object('at', moment, 'until', quiet, 'merges', merges);
-    -- The job's other keys follow its arguments.
-    SELECT jsonb_path_query_array(rules, keyed) INTO old_rules FROM pgjobs_job WHERE id = job;
-    IF old_rules <> jsonb_path_query_array(run -> 'rules', keyed) THEN
-        PERFORM pgjobs_leave_rules(jsonb_build_array(jsonb_build_object('id', job, 'rules', old_rules)), 'pending');
-        UPDATE pgjobs_job SET waiting_for = NULL,
-            rules = jsonb_path_query_array(run -> 'rules', keyed)
-                || jsonb_path_query_array(rules, '$[*] ? (!exists(@.key))')
-        WHERE id = job;
-        PERFORM pgjobs_take_tickets(ARRAY[job]);
-    END IF;
-    -- Under an old snapshot each update of the row leaves a version that later ones must step over, so in
-    -- the end the row is left for its claim to update. Secrets stay in the row, which knows to drop them.
-    IF merges > 100 AND run #> '{options, sensitive}' IS NULL THEN
-        RETURN state || jsonb_build_object('arguments', run -> 'arguments');
-    ELSIF merges > 100 AND (SELECT kwargs::text FROM pgjobs_job WHERE id = job) = run ->> 'arguments' THEN
-        RETURN state || '{"arguments": null}';
-    END IF;
-    PERFORM pgjobs_catch_up(job, run ->> 'arguments', pgjobs_moment(quiet));
-    RETURN state;
-END $$;
-
--- Gives a debounced job its latest arguments, and moves it and its expiry to `due` if that is later.
-CREATE OR REPLACE FUNCTION pgjobs_catch_up(job bigint, arguments text, due timestamptz) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    UPDATE pgjobs_job SET kwargs = coalesce(arguments::json, kwargs), waiting_for = NULL,
-        run_at = greatest(run_at, due), expires_at = expires_at + (greatest(run_at, due) - run_at)
-    WHERE id = job;
-END $$;
-
--- For the claim: a refusal if the quiet period has not ended. No merge is under way, as it would hold the row.
-CREATE OR REPLACE FUNCTION pgjobs_await_quiet(job bigint, rules jsonb) RETURNS jsonb
-LANGUAGE plpgsql AS $$
-DECLARE
-    state jsonb := pgjobs_key_state(jsonb_path_query_first(rules, '$[*] ? (@.kind == "debounce").key') #>> '{}');
-    quiet timestamptz := pgjobs_moment((state -> 'until')::bigint);
-BEGIN
-    IF (state -> 'job')::bigint = job AND state ? 'arguments' THEN
-        PERFORM pgjobs_catch_up(job, state ->> 'arguments', quiet);
-        IF quiet > statement_timestamp() THEN
-            RETURN '{}';
-        END IF;
-    END IF;
     RETURN NULL;
 END $$;

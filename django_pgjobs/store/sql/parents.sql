@@ -90,6 +90,6 @@ BEGIN
         RETURN '{}';
     END IF;
     children := ARRAY(SELECT id FROM pgjobs_job WHERE id = ANY (children) AND claim IS NULL FOR UPDATE SKIP LOCKED);
-    PERFORM pgjobs_explain_orphans(children);
+    PERFORM pgjobs_catch_up(children), pgjobs_explain_orphans(children);
     RETURN children;
 END $$;

@@ -36,7 +36,7 @@ END $$;
 CREATE OR REPLACE FUNCTION pgjobs_seems_stuck(key_name text) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
-    state jsonb := pgjobs_refresh_key(key_name, pgjobs_key_state(key_name));
+    state jsonb := pgjobs_fresh_state(key_name);
     reserved int := pgjobs_size(state -> 'woken');
 BEGIN
     IF state ->> 'kind' = 'ordered' THEN
@@ -44,13 +44,13 @@ BEGIN
             AND (state #>> '{line, first}' IS NULL
                  OR (SELECT waiting_for = key_name FROM pgjobs_job WHERE id = (state #>> '{line, first}')::bigint)) IS TRUE;
     END IF;
-    RETURN NOT state ? 'limit' OR pgjobs_room(state) > reserved OR (state ? 'starts' AND reserved = 0);
+    RETURN NOT state ? 'limit' OR pgjobs_room(state) > reserved OR (state ->> 'kind' = 'rate' AND reserved = 0);
 END $$;
 
 CREATE OR REPLACE FUNCTION pgjobs_repair_key(key_name text) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    state jsonb := pgjobs_refresh_key(key_name, pgjobs_key_state(key_name));
+    state jsonb := pgjobs_fresh_state(key_name);
     job record;
 BEGIN
     -- Someone has deleted the key's state or its tickets.
@@ -63,9 +63,9 @@ BEGIN
         SELECT priority, run_at, id FROM pgjobs_job WHERE waiting_for = key_name AND NOT pgjobs_may_have_waiters(state)
         ORDER BY priority, run_at, id LIMIT 1
     LOOP
-        state := pgjobs_note_waiting(state, job.priority, job.run_at, job.id);
+        state := pgjobs_note_waiting(state, job.priority, ARRAY[pgjobs_micros(job.run_at), job.id], job.id);
     END LOOP;
-    PERFORM pgjobs_save_key(key_name, pgjobs_wake_key(key_name, state, NULL));
+    PERFORM pgjobs_wake_and_save(ARRAY[key_name], ARRAY[state]);
 END $$;
 
 -- Deletes the keys that have not been used for `idle` and no longer limit anything.
@@ -96,8 +96,8 @@ BEGIN
     IF newest.generation > pgjobs_micros(clock_timestamp() - idle) OR (newest.state -> 'until')::bigint > moment THEN
         RETURN false;
     END IF;
-    state := pgjobs_refresh_key(key_name, coalesce(newest.state, '{}'));
-    RETURN (state -> 'running' <> '{}' OR state -> 'starts' <> '[]' OR state #>> '{line, first}' IS NOT NULL
+    state := pgjobs_fresh_state(key_name);
+    RETURN (state ?| '{running, starts}' OR state #>> '{line, first}' IS NOT NULL
         OR EXISTS (SELECT FROM pgjobs_job WHERE id = (state -> 'job')::bigint)
         OR EXISTS (SELECT FROM pgjobs_job WHERE waiting_for = key_name)) IS NOT TRUE;
 END $$;

@@ -62,13 +62,11 @@ BEGIN
     RETURN (SELECT jsonb_object_agg(key_name, true) FROM unnest(names) key_name WHERE NOT pgjobs_try_keys(ARRAY[key_name], '1ms'));
 END $$;
 
-CREATE OR REPLACE FUNCTION pgjobs_insert_twin(run jsonb, moment bigint) RETURNS bigint
-LANGUAGE plpgsql AS $$
-DECLARE
-    twin jsonb := jsonb_build_object('kind', 'twin', 'merge', run -> 'merge', 'at', moment);
-BEGIN
-    RETURN (pgjobs_insert(json_build_array(jsonb_set(run, '{rules}', coalesce(run -> 'rules', '[]') || twin))))[1];
-END $$;
+CREATE OR REPLACE FUNCTION pgjobs_as_twin(run jsonb, moment bigint) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    SELECT jsonb_set(run, '{rules}', coalesce(run -> 'rules', '[]')
+                                     || jsonb_build_object('kind', 'twin', 'merge', run -> 'merge', 'at', moment))
+$$;
 
 -- For the claim, which waits for no lock: NULL if the twin now holds its keys, or else a refusal.
 CREATE OR REPLACE FUNCTION pgjobs_settle_twin(twin bigint, token bigint) RETURNS jsonb
@@ -81,7 +79,7 @@ DECLARE
     other bigint;
 BEGIN
     SELECT jsonb_path_query_first(rules, '$[*] ? (@.kind == "twin")') || jsonb_build_object(
-        'arguments', kwargs::text, 'options', options, 'rules', jsonb_path_query_array(rules, '$[*] ? (@.kind != "twin")'))
+        'arguments', kwargs::text, 'rules', jsonb_path_query_array(rules, '$[*] ? (@.kind != "twin")'))
     INTO run FROM pgjobs_job WHERE id = twin;
     moment := (run -> 'at')::bigint;
 
@@ -102,7 +100,7 @@ BEGIN
         other := pgjobs_merge(run, moment, token);
     END IF;
     IF other IS NULL THEN
-        PERFORM pgjobs_occupy_keys(run, twin, moment);
+        PERFORM pgjobs_save_key(key, pgjobs_occupied(kind, twin, moment, micros, max_micros)) FROM pgjobs_merge_rules(run);
         UPDATE pgjobs_job SET rules = nullif(run -> 'rules', '[]') WHERE id = twin;
         RETURN NULL;
     END IF;

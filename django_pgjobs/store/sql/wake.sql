@@ -1,10 +1,10 @@
 -- Sending parked jobs back to their lanes. A job is parked on a key, and woken from it, only under that key's
 -- lock. Nothing here waits for a job's row: one that is locked is left to the next wake-up or to the sweep.
 
-CREATE OR REPLACE FUNCTION pgjobs_unpark(ids bigint[]) RETURNS void
+CREATE OR REPLACE FUNCTION pgjobs_unpark(ids bigint[], due timestamptz DEFAULT NULL) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    UPDATE pgjobs_job SET waiting_for = NULL WHERE id = ANY (ARRAY(
+    UPDATE pgjobs_job SET waiting_for = NULL, run_at = coalesce(due, run_at) WHERE id = ANY (ARRAY(
         SELECT id FROM pgjobs_job WHERE id = ANY (ids) AND (waiting_for IS NULL) IS FALSE
         FOR NO KEY UPDATE SKIP LOCKED));
     IF FOUND THEN
@@ -12,87 +12,27 @@ BEGIN
     END IF;
 END $$;
 
--- Notes that a job waits at this position.
-CREATE OR REPLACE FUNCTION pgjobs_note_waiting(state jsonb, priority smallint, run_at timestamptz, id bigint)
+-- Notes that jobs of one priority wait for a key. `front` is the first one's position.
+CREATE OR REPLACE FUNCTION pgjobs_note_waiting(state jsonb, priority smallint, front bigint[], last_id bigint)
 RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    place jsonb := to_jsonb(ARRAY[pgjobs_micros(run_at), id]);
 BEGIN
-    IF state ->> 'kind' = 'ordered' OR state #> ARRAY['fronts', priority::text] <= place THEN
+    IF state ->> 'kind' = 'ordered' THEN
+        RETURN state || jsonb_build_object('last_parked', greatest((state -> 'last_parked')::bigint, last_id));
+    ELSIF state #> ARRAY['fronts', priority::text] <= to_jsonb(front) THEN
         RETURN state;
     END IF;
-    RETURN jsonb_set(state, '{fronts}', coalesce(state -> 'fronts', '{}') || jsonb_build_object(priority, place));
+    RETURN pgjobs_add_to(state, 'fronts', jsonb_build_object(priority, front));
 END $$;
 
 CREATE OR REPLACE FUNCTION pgjobs_may_have_waiters(state jsonb) RETURNS boolean
 LANGUAGE sql IMMUTABLE AS $$
-    SELECT (state ->> 'kind' = 'ordered' OR state -> 'fronts' <> '{}') IS TRUE
+    SELECT (state -> 'fronts' <> '{}' OR (state #>> '{line, first}')::bigint <= (state -> 'last_parked')::bigint) IS TRUE
 $$;
 
--- Wakes the first `most` jobs that wait for a key, due at `due` if that is given, and reserves them slots.
-CREATE OR REPLACE FUNCTION pgjobs_wake_front(key_name text, state jsonb, most int, due timestamptz) RETURNS jsonb
-LANGUAGE plpgsql AS $$
-DECLARE
-    -- A reservation lapses, in case nobody serves the job's queue.
-    lapses bigint := pgjobs_micros(coalesce(due, clock_timestamp())) + 1000000;
-    front record;
-    woken jsonb;
-    rest jsonb;
+CREATE OR REPLACE FUNCTION pgjobs_unreserve(state jsonb, ids bigint[]) RETURNS jsonb
+LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
-    FOR front IN
-        SELECT key::smallint AS priority, pgjobs_moment((value -> 0)::bigint) AS run_at, (value -> 1)::bigint AS id
-        FROM jsonb_each(state -> 'fronts') ORDER BY 1 DESC
-    LOOP
-        EXIT WHEN most <= 0;
-        WITH sent AS (
-            UPDATE pgjobs_job SET waiting_for = NULL, run_at = coalesce(due, run_at)
-            WHERE id = ANY (ARRAY(
-                SELECT id FROM pgjobs_job
-                WHERE waiting_for = key_name AND priority = front.priority AND (run_at, id) >= (front.run_at, front.id)
-                ORDER BY run_at, id LIMIT most FOR NO KEY UPDATE SKIP LOCKED))
-            RETURNING id)
-        SELECT coalesce(jsonb_object_agg(id, lapses), '{}') INTO woken FROM sent;
-        SELECT jsonb_build_object(priority, ARRAY[pgjobs_micros(run_at), id]) INTO rest FROM pgjobs_job
-        WHERE waiting_for = key_name AND priority = front.priority AND (run_at, id) >= (front.run_at, front.id)
-        ORDER BY run_at, id LIMIT 1;
-        state := state || jsonb_build_object(
-            'woken', coalesce(state -> 'woken', '{}') || woken,
-            'fronts', ((state -> 'fronts') - front.priority::text) || coalesce(rest, '{}'));
-        most := most - pgjobs_size(woken);
-    END LOOP;
-    PERFORM pgjobs_wake_workers();
-    RETURN state;
-END $$;
-
--- Wakes as many jobs as a refreshed key has room for, due at `due` if that is given.
-CREATE OR REPLACE FUNCTION pgjobs_wake_key(key_name text, state jsonb, due timestamptz) RETURNS jsonb
-LANGUAGE plpgsql AS $$
-DECLARE
-    reserved int;
-    room int;
-BEGIN
-    IF NOT pgjobs_may_have_waiters(state) THEN
-        RETURN state - 'stalled';
-    END IF;
-    reserved := pgjobs_size(state -> 'woken');
-    room := pgjobs_room(state) - reserved;
-    IF state ->> 'kind' = 'ordered' THEN
-        PERFORM pgjobs_unpark(ARRAY[id]) FROM pgjobs_job
-        WHERE room > 0 AND id = (state #>> '{line, first}')::bigint AND (waiting_for = key_name) IS TRUE;
-    ELSIF room > 0 AND state ? 'stalled' THEN
-        -- The front may be all jobs of a paused queue. Let many go, unreserved, to reach those behind them.
-        state := pgjobs_wake_front(key_name, state, 1000, due)
-            || jsonb_build_object('woken', coalesce(state -> 'woken', '{}'));
-        state := pgjobs_wake_front(key_name, state, room, due);
-    ELSIF room > 0 THEN
-        state := pgjobs_wake_front(key_name, state, least(room, 1000), due);
-    ELSIF state -> 'starts' <> '[]' AND reserved = 0 THEN
-        -- Nothing frees a rate but time. Those that fit its next opening are due then, and their claim
-        -- wakes the next ones.
-        state := pgjobs_wake_front(key_name, state, least((state #> '{starts, 0, 1}')::int, 1000),
-            pgjobs_moment((state #> '{starts, 0, 0}')::bigint) + (state -> 'per')::float8 * interval '1 second');
-    END IF;
-    RETURN state - 'stalled';
+    RETURN coalesce(jsonb_set(state, '{woken}', (state -> 'woken') - ids::text[]), state);
 END $$;
 
 -- Called after a commit that may have freed these keys. Taking the locks waits for a claim that saw a
@@ -100,21 +40,99 @@ END $$;
 CREATE OR REPLACE FUNCTION pgjobs_wake(keys text[]) RETURNS void
 LANGUAGE plpgsql /* pinned plans */ AS $$
 DECLARE
-    key record;
-    names text[] := '{}';
-    states jsonb[] := '{}';
+    names text[];
+    states jsonb[];
 BEGIN
     PERFORM pgjobs_lock_keys(keys);
-    FOR key IN
-        SELECT key_name, state FROM (SELECT DISTINCT unnest(keys) COLLATE "C") given (key_name), pgjobs_newest_state(key_name)
-        WHERE pgjobs_may_have_waiters(state)
-    LOOP
-        names := names || key.key_name::text;
-        states := states || pgjobs_wake_key(key.key_name, pgjobs_refresh_key(key.key_name, key.state), NULL);
-    END LOOP;
-    IF cardinality(names) > 0 THEN
-        PERFORM pgjobs_save_keys(names, states);
+    SELECT array_agg(key_name), array_agg(state) INTO names, states
+    FROM (SELECT DISTINCT unnest(keys) COLLATE "C") given (key_name), pgjobs_newest_state(key_name)
+    WHERE pgjobs_may_have_waiters(state);
+    IF names IS NOT NULL THEN
+        PERFORM pgjobs_wake_and_save(names, pgjobs_refresh_keys(names, states));
     END IF;
+END $$;
+
+-- Wakes as many jobs as each refreshed key has room for. The keys at the positions `slowed` pass on a
+-- wake-up that a job could not use, and do so slowly: else two keys that fill in turn would move every waiting
+-- job from one to the other each time.
+CREATE OR REPLACE FUNCTION pgjobs_wake_and_save(names text[], states jsonb[], slowed int[] DEFAULT NULL)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    soon timestamptz := clock_timestamp() + interval '10 ms';
+    state jsonb;
+    k int := 0;
+    room int;
+    -- For each key, how many to wake from its front, and when they are due if not at once.
+    counts int[] := array_fill(0, ARRAY[cardinality(names)]);
+    dues timestamptz[] := array_fill(NULL::timestamptz, ARRAY[cardinality(names)]);
+    lines text[];
+    firsts bigint[];
+    opening record;
+BEGIN
+    FOREACH state IN ARRAY states LOOP
+        k := k + 1;
+        CONTINUE WHEN NOT pgjobs_may_have_waiters(state);
+        room := pgjobs_room(state) - pgjobs_size(state -> 'woken');
+        IF room > 0 AND state ? 'line' THEN
+            lines := lines || names[k];
+            firsts := firsts || (state #>> '{line, first}')::bigint;
+        ELSIF room > 0 THEN
+            counts[k] := least(room, 1000);
+            dues[k] := CASE WHEN k = ANY (slowed) THEN soon END;
+            IF state ? 'stalled' THEN
+                -- The front may be all jobs of a paused queue. Let many go, unreserved, to reach those behind.
+                states[k] := state || jsonb_build_object(
+                    'fronts', (pgjobs_wake_fronts(names[k:k], ARRAY[state], '{1000}', dues[k:k]))[1] -> 'fronts');
+            END IF;
+        ELSIF state -> 'starts' <> '{}' AND pgjobs_size(state -> 'woken') = 0 THEN
+            -- Nothing frees a rate but time. Those that fit its next opening are due then, and their claim
+            -- wakes the next ones.
+            SELECT key::bigint AS moment, value::int AS size INTO opening FROM jsonb_each(state -> 'starts') ORDER BY 1;
+            counts[k] := least(opening.size, 1000);
+            dues[k] := pgjobs_moment(opening.moment) + (state -> 'per')::float8 * interval '1 second';
+        END IF;
+    END LOOP;
+    IF firsts IS NOT NULL THEN
+        PERFORM pgjobs_unpark(ARRAY(SELECT job FROM unnest(lines, firsts) line (key_name, job)
+                                    WHERE (SELECT waiting_for FROM pgjobs_job WHERE id = job) = key_name));
+    END IF;
+    IF 0 < ANY (counts) THEN
+        states := pgjobs_wake_fronts(names, states, counts, dues);
+    END IF;
+    PERFORM pgjobs_save_keys(names, states);
+END $$;
+
+-- The members of a state's `fronts`, highest priority first. Inlined into its callers.
+CREATE OR REPLACE FUNCTION pgjobs_fronts(state jsonb) RETURNS TABLE (priority smallint, run_at timestamptz, id bigint)
+LANGUAGE sql STABLE AS $$
+    SELECT key::smallint, pgjobs_moment((value -> 0)::bigint), (value -> 1)::bigint
+    FROM jsonb_each(state -> 'fronts') ORDER BY 1 DESC
+$$;
+
+-- Wakes the first jobs that wait for each key, and reserves them slots. Returns the new states.
+CREATE OR REPLACE FUNCTION pgjobs_wake_fronts(names text[], states jsonb[], counts int[], dues timestamptz[])
+RETURNS jsonb[] LANGUAGE plpgsql AS $$
+DECLARE
+    -- A reservation lapses, in case nobody serves the job's queue.
+    reservations jsonb[] := ARRAY(
+        SELECT (SELECT jsonb_object_agg(id, lapses) FROM (
+            SELECT job.id FROM pgjobs_fronts(state) front, LATERAL (
+                SELECT id FROM pgjobs_job
+                WHERE waiting_for = key_name AND priority = front.priority AND (run_at, id) >= (front.run_at, front.id)
+                ORDER BY run_at, id LIMIT most FOR NO KEY UPDATE SKIP LOCKED) job
+            LIMIT most) chosen)
+        FROM unnest(names, states, counts, dues) given (key_name, state, most, due),
+            LATERAL (SELECT pgjobs_micros(coalesce(due, clock_timestamp())) + 1000000) reservation (lapses));
+BEGIN
+    PERFORM pgjobs_unpark(array_agg(id::bigint), due)
+    FROM unnest(reservations, dues) given (woken, due), jsonb_object_keys(woken) id GROUP BY due;
+    RETURN ARRAY(
+        SELECT CASE WHEN most = 0 THEN state ELSE jsonb_set(pgjobs_add_to(state, 'woken', coalesce(woken, '{}')), '{fronts}', (
+            SELECT coalesce(jsonb_object_agg(front.priority, job.position), '{}') FROM pgjobs_fronts(state) front, LATERAL (
+                SELECT ARRAY[pgjobs_micros(run_at), id] AS position FROM pgjobs_job
+                WHERE waiting_for = key_name AND priority = front.priority AND (run_at, id) >= (front.run_at, front.id)
+                ORDER BY run_at, id LIMIT 1) job)) END
+        FROM unnest(names, states, counts, reservations) given (key_name, state, most, woken));
 END $$;
 
 -- Removes the tickets and dependencies of jobs, given as [{id, rules}, ...], that have left the job table

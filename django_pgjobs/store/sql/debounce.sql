@@ -1,0 +1,60 @@
+-- What a merge does to a debounced job. Besides `job` and `until`, the state of a `Debounce` key has:
+--   at, deadline   the latest enqueue, and the end of `max_wait`
+--   merges         how many enqueues have merged into the job
+--   arguments      the latest ones, while the job's row lags behind them
+
+-- Gives the job of a `Debounce` key the run's arguments and a new quiet period. Returns the key's new state.
+CREATE OR REPLACE FUNCTION pgjobs_debounce(state jsonb, run jsonb, moment bigint, wait bigint) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+    job bigint := (state -> 'job')::bigint;
+    merges bigint := coalesce((state -> 'merges')::bigint, 0) + 1;
+    quiet bigint := least(moment + wait, (state ->> 'deadline')::bigint);
+BEGIN
+    state := state || jsonb_build_object('at', moment, 'until', quiet, 'merges', merges);
+    PERFORM pgjobs_replace_keys(job, run -> 'rules');
+    -- Under an old snapshot each update of the row leaves a version that later ones must step over.
+    IF merges > 100 THEN
+        RETURN state || jsonb_build_object('arguments', run -> 'arguments');
+    END IF;
+    PERFORM pgjobs_postpone(job, run ->> 'arguments', pgjobs_moment(quiet));
+    RETURN state;
+END $$;
+
+-- The keys of a debounced job's other rules follow its arguments.
+CREATE OR REPLACE FUNCTION pgjobs_replace_keys(job bigint, new_rules jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    keyed constant jsonpath := '$[*] ? (exists(@.key))';
+    old_rules jsonb := (SELECT jsonb_path_query_array(rules, keyed) FROM pgjobs_job WHERE id = job);
+BEGIN
+    new_rules := jsonb_path_query_array(new_rules, keyed);
+    IF old_rules <> new_rules THEN
+        PERFORM pgjobs_leave_rules(jsonb_build_array(jsonb_build_object('id', job, 'rules', old_rules)), 'pending');
+        UPDATE pgjobs_job
+        SET waiting_for = NULL, rules = new_rules || jsonb_path_query_array(rules, '$[*] ? (!exists(@.key))')
+        WHERE id = job;
+        PERFORM pgjobs_take_tickets(ARRAY[job]);
+    END IF;
+END $$;
+
+-- Gives a job new arguments, and moves it and its expiry to `due` if that is later.
+CREATE OR REPLACE FUNCTION pgjobs_postpone(job bigint, arguments text, due timestamptz) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE pgjobs_job SET kwargs = arguments::json, waiting_for = NULL,
+        run_at = greatest(run_at, due), expires_at = expires_at + (greatest(run_at, due) - run_at)
+    WHERE id = job;
+END $$;
+
+-- Moves the latest arguments of debounced jobs, which may be sensitive, from their keys to their rows. Whatever
+-- starts, hastens or ends a job calls it first. The caller's FOR UPDATE on the rows stands in for the locks of
+-- the keys, since a merge needs both.
+CREATE OR REPLACE FUNCTION pgjobs_catch_up(ids bigint[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pgjobs_postpone(id, state ->> 'arguments', pgjobs_moment((state -> 'until')::bigint)),
+        pgjobs_save_key(rule.key, state - 'arguments')
+    FROM pgjobs_job, jsonb_to_recordset(rules) rule (kind text, key text), pgjobs_newest_state(rule.key)
+    WHERE id = ANY (ids) AND kind = 'debounce' AND (state -> 'job' = to_jsonb(id) AND state ? 'arguments') IS TRUE;
+END $$;
