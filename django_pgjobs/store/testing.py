@@ -12,12 +12,11 @@ _NEXT_IN_TIME = """
     ORDER BY run_at, id LIMIT %s
 """
 
-# The claim would put the job off again if its keys still remembered a rate's starts or a quiet period.
-_END_WAITS = """
-    SELECT pgjobs_save_key(key, CASE kind WHEN 'rate' THEN pgjobs_key_state(key) - 'starts'
-                                          ELSE pgjobs_key_state(key) || '{"until": 0}' END)
+# The claim would put the job off again if its rates still remembered their starts.
+_FORGET_STARTS = """
+    SELECT pgjobs_save_key(key, pgjobs_key_state(key) - 'starts')
     FROM pgjobs_job, jsonb_to_recordset(rules) rule (kind text, key text)
-    WHERE id = %s AND kind IN ('rate', 'debounce')
+    WHERE id = %s AND kind = 'rate'
 """
 
 
@@ -26,7 +25,7 @@ def bring_forward(cursor: Cursor, queues: Sequence[str] | None, ids: Iterable[in
     found = rows(cursor, _NEXT_IN_TIME, queues, None if ids is None else as_array(ids), most)
     for job_id, is_later in found:
         if is_later:
-            cursor.execute(_END_WAITS, [job_id])
+            cursor.execute(_FORGET_STARTS, [job_id])
             control.run_now(cursor, [job_id])
     return bool(found)
 
