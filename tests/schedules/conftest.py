@@ -7,7 +7,7 @@ from django.conf import settings
 from django.db import connection
 from django.db.models import F
 
-from django_pgjobs.jobs import schedules
+from django_pgjobs.jobs.schedules import declared as registry
 from django_pgjobs.maintenance.scheduler import Scheduler
 from django_pgjobs.models import Schedule
 from django_pgjobs.store.maintenance import BoundedCursor
@@ -15,7 +15,7 @@ from django_pgjobs.store.maintenance import BoundedCursor
 
 @pytest.fixture(autouse=True)
 def no_declarations(monkeypatch):
-    monkeypatch.setattr(schedules, "_declared", {})
+    monkeypatch.setattr(registry, "_declared", {})
 
 
 @pytest.fixture
@@ -33,7 +33,7 @@ def release(transactional_db):
 
     def make(*declared):
         def look():
-            schedules._declared.clear()
+            registry._declared.clear()
             for job, options in declared:
                 job.schedule(**options)
             connection.ensure_connection()

@@ -24,6 +24,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     refused bigint[];
     refusals jsonb[];
+    put_off bigint[];
     -- The keys of jobs that stop short of them, and so must pass on any wake-up that they were given.
     forgone text[];
 BEGIN
@@ -38,15 +39,14 @@ BEGIN
     WHERE refusal IS NOT NULL;
 
     IF refused IS NOT NULL THEN
-        forgone := ARRAY(
-            SELECT key FROM unnest(refused, refusals) given (job, refusal),
-                pgjobs_claim_keys((SELECT rules FROM pgjobs_job WHERE id = job))
-            WHERE NOT refusal ?| '{waiting_for, outcome}');
+        SELECT array_agg(job), array_agg(key) INTO put_off, forgone FROM unnest(refused, refusals) given (job, refusal),
+            pgjobs_claim_keys((SELECT rules FROM pgjobs_job WHERE id = job))
+        WHERE NOT refusal ?| '{waiting_for, outcome}';
         PERFORM pgjobs_unclaim(refused, refusals);
         forgone := forgone || pgjobs_end_unrun(refused, refusals);
         ids := ARRAY(SELECT unnest(ids) EXCEPT SELECT unnest(refused));
     END IF;
-    RETURN refused || pgjobs_take_keys(ids, refused, forgone, token, start_by);
+    RETURN refused || pgjobs_take_keys(ids, put_off, forgone, token, start_by);
 END $$;
 
 -- Every check but the limits. Returns NULL if the job passes.

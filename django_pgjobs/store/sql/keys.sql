@@ -9,7 +9,7 @@
 --                on every way out, without a write
 --   starts       {moment: count}: the starts that are still inside a rate's window
 --   woken        {job id: moment}: jobs sent back to their lanes, which have a slot reserved until then
---   stalled      a reservation has lapsed unused
+--   stalled      the last refresh found a reservation that had lapsed unused
 --   fronts       {priority: position}: where the waiting jobs of each priority begin, past the dead rows
 --   line         the first ticket of an ordered key, and what `lines.sql` needs to find the next
 --   last_parked  the highest id that has waited for an ordered key

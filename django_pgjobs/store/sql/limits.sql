@@ -1,9 +1,9 @@
 -- `Concurrency`, `Rate` and `Ordered` in a claim: each job gets all of its keys, or is parked with none.
 -- Keys travel as two arrays, `names` and `states`, and `k` is a position in those.
 
--- Returns the ids of the jobs that get no keys. Those in `withdrawn` give up their reservations on `forgone`.
+-- Returns the ids of the jobs that get no keys. Those in `put_off` give up their reservations on `forgone`.
 CREATE OR REPLACE FUNCTION pgjobs_take_keys(
-    ids bigint[], withdrawn bigint[], forgone text[], token bigint, start_by bigint) RETURNS bigint[]
+    ids bigint[], put_off bigint[], forgone text[], token bigint, start_by bigint) RETURNS bigint[]
 LANGUAGE plpgsql AS $$
 DECLARE
     names text[];
@@ -14,10 +14,11 @@ DECLARE
     slowed int[];
     refused bigint[] := '{}';
 BEGIN
-    SELECT * INTO names, states, first_unrouted FROM pgjobs_open_keys(ids, withdrawn, forgone);
+    SELECT * INTO names, states, first_unrouted FROM pgjobs_open_keys(ids, put_off, forgone);
     IF names IS NULL THEN
         RETURN refused;
     END IF;
+    -- What became of the jobs of each key and priority.
     FOR share IN
         SELECT k, priority, array_agg(id) FILTER (WHERE was_woken) AS woken,
                jsonb_object_agg(id, token) FILTER (WHERE blocker IS NULL) AS starting,
@@ -28,8 +29,9 @@ BEGIN
     LOOP
         state := pgjobs_unreserve(states[share.k], share.woken);
         IF share.starting IS NOT NULL THEN
-            state := CASE state ->> 'kind' WHEN 'rate' THEN pgjobs_count_starts(state, pgjobs_size(share.starting), start_by)
-                                           ELSE pgjobs_add_to(state, 'running', share.starting) END;
+            state := CASE state ->> 'kind'
+                WHEN 'rate' THEN pgjobs_count_starts(state, pgjobs_size(share.starting), start_by)
+                ELSE pgjobs_add_to(state, 'running', share.starting) END;
         END IF;
         IF share.parked IS NOT NULL THEN
             refused := refused || share.parked;
@@ -47,7 +49,7 @@ END $$;
 -- Locks the keys of these jobs, and `forgone`, and returns them with their refreshed states.
 -- Only single statements of workers ever lock these keys, so the wait for them is short.
 CREATE OR REPLACE FUNCTION pgjobs_open_keys(
-    ids bigint[], withdrawn bigint[], forgone text[], OUT names text[], OUT states jsonb[], OUT first_unrouted bigint)
+    ids bigint[], put_off bigint[], forgone text[], OUT names text[], OUT states jsonb[], OUT first_unrouted bigint)
 LANGUAGE plpgsql AS $$
 DECLARE
     given jsonb[];
@@ -70,7 +72,7 @@ BEGIN
     END IF;
     PERFORM pgjobs_lock_keys(names);
     states := pgjobs_refresh_keys(names, ARRAY(
-        SELECT pgjobs_unreserve(coalesce(newest.state, '{}'), withdrawn) || numbers
+        SELECT pgjobs_unreserve(coalesce(newest.state, '{}'), put_off) || numbers
         FROM unnest(names, given) key (key_name, numbers) LEFT JOIN pgjobs_newest_state(key_name) newest ON true));
     IF 'rate' = ANY (kinds) THEN
         states := pgjobs_take_back_starts(ids, names, states);
@@ -101,8 +103,8 @@ DECLARE
     k int;
 BEGIN
     SELECT array_agg(pgjobs_room(state)), array_agg(pgjobs_size(state -> 'woken')),
-           array_agg((state #>> '{line, first}')::bigint), array_agg(state)
-    INTO rooms, reserved, firsts, states FROM unnest(states) state;
+           array_agg((state #>> '{line, first}')::bigint)
+    INTO rooms, reserved, firsts FROM unnest(states) state;
     FOR id, priority, run_at, needs IN SELECT * FROM pgjobs_contenders(ids, names) LOOP
         was_woken := false;
         blocker := NULL;
@@ -124,6 +126,7 @@ BEGIN
             refused := refused || id;
             refusals := refusals || jsonb_build_object('waiting_for', names[blocker]);
         ELSIF first_unrouted < id AND states[needs[1]] ? 'line' THEN
+            -- Nothing would wake it when that job is routed, so it looks again.
             blocker := needs[1];
             refused := refused || id;
             refusals := refusals || jsonb_build_object('run_at', clock_timestamp() + interval '20 ms');
@@ -139,8 +142,8 @@ BEGIN
     END IF;
 END $$;
 
--- Counts starts under a rate at the latest moment that they can happen, rounded up so that the list stays
--- short. A negative `count` takes back starts that were counted with the same `start_by`.
+-- Counts starts under a rate at the latest moment that they can happen, rounded up so that the state stays
+-- small. A negative `count` takes back starts that were counted with the same `start_by`.
 CREATE OR REPLACE FUNCTION pgjobs_count_starts(state jsonb, count int, start_by bigint) RETURNS jsonb
 LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE

@@ -32,7 +32,10 @@ $$;
 CREATE OR REPLACE FUNCTION pgjobs_unreserve(state jsonb, ids bigint[]) RETURNS jsonb
 LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
-    RETURN coalesce(jsonb_set(state, '{woken}', (state -> 'woken') - ids::text[]), state);
+    IF ids IS NOT NULL AND state -> 'woken' <> '{}' THEN
+        RETURN jsonb_set(state, '{woken}', (state -> 'woken') - ids::text[]);
+    END IF;
+    RETURN state;
 END $$;
 
 -- Called after a commit that may have freed these keys. Taking the locks waits for a claim that saw a
@@ -65,6 +68,7 @@ DECLARE
     -- For each key, how many to wake from its front, and when they are due if not at once.
     counts int[] := array_fill(0, ARRAY[cardinality(names)]);
     dues timestamptz[] := array_fill(NULL::timestamptz, ARRAY[cardinality(names)]);
+    -- The ordered keys that have room, and the first job of each.
     lines text[];
     firsts bigint[];
     opening record;
@@ -127,11 +131,14 @@ BEGIN
     PERFORM pgjobs_unpark(array_agg(id::bigint), due)
     FROM unnest(reservations, dues) given (woken, due), jsonb_object_keys(woken) id GROUP BY due;
     RETURN ARRAY(
-        SELECT CASE WHEN most = 0 THEN state ELSE jsonb_set(pgjobs_add_to(state, 'woken', coalesce(woken, '{}')), '{fronts}', (
-            SELECT coalesce(jsonb_object_agg(front.priority, job.position), '{}') FROM pgjobs_fronts(state) front, LATERAL (
-                SELECT ARRAY[pgjobs_micros(run_at), id] AS position FROM pgjobs_job
-                WHERE waiting_for = key_name AND priority = front.priority AND (run_at, id) >= (front.run_at, front.id)
-                ORDER BY run_at, id LIMIT 1) job)) END
+        SELECT CASE WHEN most = 0 THEN state ELSE
+            jsonb_set(pgjobs_add_to(state, 'woken', coalesce(woken, '{}')), '{fronts}', (
+                SELECT coalesce(jsonb_object_agg(front.priority, ARRAY[pgjobs_micros(job.run_at), job.id]), '{}')
+                FROM pgjobs_fronts(state) front, LATERAL (
+                    SELECT run_at, id FROM pgjobs_job
+                    WHERE waiting_for = key_name AND priority = front.priority
+                      AND (run_at, id) >= (front.run_at, front.id)
+                    ORDER BY run_at, id LIMIT 1) job)) END
         FROM unnest(names, states, counts, reservations) given (key_name, state, most, woken));
 END $$;
 
