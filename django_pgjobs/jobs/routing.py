@@ -24,7 +24,7 @@ def route(attempt: Attempt, job: JobFunction[..., Any, Any], arguments: dict[str
     try:
         if "run_after" in overrides:
             overrides["run_after"] = dt.datetime.fromisoformat(overrides["run_after"])
-        run = job.using(**overrides).prepare_named(arguments).run
+        run = (job.using(**overrides) if overrides else job).prepare_named(arguments).run
     except Exception as error:
         raise Abort(f"The job cannot be given its options and rules: {error}") from error
     options = msgspec.to_builtins(run.options or Options()) | {"route": None, "put_off_for": 0}

@@ -1,4 +1,4 @@
-"""Reading about jobs by id. One statement reads all three tables, so a job that is moving is not missed."""
+"""Reading about jobs by id."""
 
 import datetime as dt
 from collections.abc import Iterable
@@ -30,28 +30,9 @@ class JobState(msgspec.Struct, frozen=True):
     uncommitted: bool = False
 
 
-_COMMON = """name, status, queue, priority, attempts, created_at, run_at, started_at, errors, options,
-    meta::text, CASE WHEN %(arguments)s THEN kwargs::text END AS arguments"""
-
-_STATE = f"""
-    SELECT to_json(job)::text FROM (
-        SELECT {_COMMON}, NULL::timestamptz AS finished_at, NULL AS result,
-            coalesce((SELECT progress -> job.id::text FROM pgjobs_claim WHERE id = job.claim),
-                     progress) AS progress,
-            (txid = pg_current_xact_id_if_assigned()) IS TRUE AS uncommitted
-        FROM pgjobs_job job WHERE id = %(id)s
-        UNION ALL
-        SELECT {_COMMON}, finished_at, NULL, progress, false FROM pgjobs_dead WHERE id = %(id)s
-        UNION ALL
-        SELECT {_COMMON}, finished_at, result::text, progress, false FROM pgjobs_archive WHERE id = %(id)s
-        LIMIT 1) job
-"""
-
-
 def job_state(cursor: Cursor, job_id: int, *, arguments: bool = False) -> JobState | None:
-    cursor.execute(_STATE, {"id": job_id, "arguments": arguments})
-    row = cursor.fetchone()
-    return None if row is None else msgspec.json.decode(row[0], type=JobState)
+    (state,) = one(cursor, "SELECT pgjobs_state(%s::bigint, %s)", job_id, arguments)
+    return None if state is None else msgspec.json.decode(state, type=JobState)
 
 
 def has_fixed_snapshot(cursor: Cursor) -> bool:

@@ -43,12 +43,18 @@ END $$;
 -- first, until one gives it its options and rules; `overrides` are arguments for `using()`.
 CREATE OR REPLACE FUNCTION pgjobs_insert_unrouted(
     name text, arguments text, overrides jsonb, module text, meta text DEFAULT NULL)
-RETURNS bigint LANGUAGE sql AS $$
-    SELECT (pgjobs_insert(json_build_array(json_build_object(
-        'name', name, 'queue', '', 'priority', 100, 'meta', meta, 'arguments', translate(arguments, E'\n', ' '),
-        'options', jsonb_strip_nulls(jsonb_build_object('route', overrides, 'module', module)),
-        'rules', '[{"kind": "unrouted", "key": ""}]'::jsonb))))[1]
-$$;
+RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    inserted bigint;
+BEGIN
+    INSERT INTO pgjobs_job (name, queue, priority, kwargs, meta, options, rules)
+    VALUES (name, '', 100, translate(arguments, E'\n', ' ')::json, meta::json,
+            jsonb_strip_nulls(jsonb_build_object('route', overrides, 'module', module)),
+            '[{"kind": "unrouted", "key": ""}]')
+    RETURNING id INTO inserted;
+    PERFORM pgjobs_take_tickets(ARRAY[inserted]), pgjobs_wake_workers();
+    RETURN inserted;
+END $$;
 
 -- The public way in for programs in other languages. `kwargs` may be text, json or jsonb.
 CREATE OR REPLACE FUNCTION pgjobs_enqueue(
@@ -57,11 +63,11 @@ CREATE OR REPLACE FUNCTION pgjobs_enqueue(
 RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     problem text := CASE
-        WHEN (btrim(name) ~ '^[^[:cntrl:]]{1,200}$') IS NOT TRUE
+        WHEN (length(btrim(name)) BETWEEN 1 AND 200 AND name !~ '[[:cntrl:]]') IS NOT TRUE
             THEN 'name must be 1 to 200 printable characters'
         WHEN octet_length(kwargs::text) > 16777216 THEN 'kwargs is past the limit of 16 MiB'
         WHEN jsonb_typeof(kwargs::text::jsonb) IS DISTINCT FROM 'object' THEN 'kwargs must be a JSON object'
-        WHEN btrim(queue) !~ '^[^[:cntrl:],]{1,100}$'
+        WHEN length(btrim(queue)) NOT BETWEEN 1 AND 100 OR queue ~ '[[:cntrl:],]'
             THEN 'queue must be 1 to 100 printable characters, without commas'
         WHEN priority NOT BETWEEN -100 AND 100 THEN 'priority must be from -100 to 100'
         WHEN run_after NOT BETWEEN '1970-01-01Z' AND '9000-01-01Z'
