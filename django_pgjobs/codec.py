@@ -20,7 +20,7 @@ from django.db.models import Model, QuerySet
 from django.utils.functional import LazyObject, Promise
 
 from django_pgjobs import conf
-from django_pgjobs.exceptions import UnknownType, UnsupportedValue
+from django_pgjobs.exceptions import UnknownType, UnreadableValue, UnsupportedValue
 
 T = TypeVar("T")
 
@@ -224,5 +224,10 @@ def _restore(value: Any) -> Any:
 
 
 def decode(text: str) -> Any:
-    value = _load(text)
-    return _restore(value) if TAG in text else value
+    try:
+        value = _load(text)
+        return _restore(value) if TAG in text else value
+    except UnknownType:
+        raise
+    except (ArithmeticError, LookupError, RecursionError, TypeError, ValueError) as error:
+        raise UnreadableValue(f"{type(error).__name__}: {error}") from None

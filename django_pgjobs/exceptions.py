@@ -70,7 +70,11 @@ class UnsupportedValue(TypeError, ValueError):
     """An argument, result or payload cannot be stored, or is past the limit of size or depth."""
 
 
-class UnknownType(LookupError):
+class UnreadableValue(ValueError):
+    """Stored text is not a value, as after an edit by hand."""
+
+
+class UnknownType(UnreadableValue):
     """A stored value has a type that this code has not registered."""
 
 

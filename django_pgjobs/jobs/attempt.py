@@ -23,6 +23,8 @@ from django_pgjobs.exceptions import (
     JobTimeout,
     Snooze,
     UnknownJob,
+    UnknownType,
+    UnreadableValue,
     WorkerLost,
 )
 from django_pgjobs.jobs import middleware, registry, setbacks
@@ -162,8 +164,10 @@ class Attempt:
             arguments: dict[str, Any] = codec.decode(self.claimed.arguments)
             if (details := self.claimed.details) is not None and details.meta is not None:
                 self._meta = codec.decode(details.meta)
-        except (ArithmeticError, KeyError, RecursionError, TypeError, ValueError) as error:
-            raise Abort(f"The stored arguments cannot be read: {error!r}") from None
+        except UnknownType:
+            raise
+        except UnreadableValue as error:
+            raise Abort(f"The stored arguments cannot be read: {error}") from None
         if type(arguments) is not dict:
             raise Abort("The stored arguments are not a JSON object.")
         if self.batch.queue == UNROUTED:

@@ -624,5 +624,6 @@ class Migration(PostgresMigration):
             },
         ),
         InstallFunctions("sql"),
+        InstallFunctions("tables"),
         InstallFunctions("topics"),
     ]

@@ -7,7 +7,7 @@ from typing import Any
 from django.db import models
 from django.db.models.expressions import Col
 
-from django_pgjobs.exceptions import UnknownType
+from django_pgjobs.exceptions import UnreadableValue
 
 
 def _codec() -> Any:
@@ -56,7 +56,7 @@ class ValueField(models.JSONField):
             return value
         try:
             return _codec().decode(value)
-        except (UnknownType, ArithmeticError, LookupError, RecursionError, TypeError, ValueError):
+        except UnreadableValue:
             # One odd row must not break the page that lists it.
             return value
 
@@ -82,6 +82,10 @@ class BigIntegerArrayField(models.Field):
 
 class NameField(models.TextField):
     """Text that compares by its bytes, which is faster and survives a change of the system's locales."""
+
+    def db_type(self, connection: Any) -> str:
+        """Spelt in full, or Django would add a second index for `LIKE`, which in this collation any serves."""
+        return "pg_catalog.text"
 
     def db_parameters(self, connection: Any) -> Any:
         return {**super().db_parameters(connection), "collation": "C"}
