@@ -114,7 +114,10 @@ class Claimer:
         return None if due is None else self._looked_at + (due - self._now) / 1e6
 
     def claim(self, cursor: Cursor, wanted: int, start_within: float = 0) -> Iterator[Batch]:
-        """Take up to `wanted` of the jobs that were due at the last look, or have fallen due since."""
+        """Take `wanted` of the jobs that were due at the last look, or have fallen due since.
+
+        It may take more when it comes out of a stretch of jobs that rules refuse.
+        """
         skipped: list[tuple[str, int, Position, Position]] = []
         deadline = time.monotonic() + LONGEST_CLAIM
         self.exhausted = refused = False

@@ -14,10 +14,11 @@ from django_pgjobs.store import workers
 from django_pgjobs.store.claims import Claimer
 from django_pgjobs.store.records import Cursor
 from django_pgjobs.worker import processes
+from django_pgjobs.worker.alarm import Alarm
 from django_pgjobs.worker.board import Board, Phase
 from django_pgjobs.worker.config import Config
 from django_pgjobs.worker.launcher import Launcher, attempts_of
-from django_pgjobs.worker.link import Alarm, Link
+from django_pgjobs.worker.link import Link
 from django_pgjobs.worker.loop import Loop
 from django_pgjobs.worker.pacing import Pacing
 from django_pgjobs.worker.recorder import Recorder
@@ -184,8 +185,9 @@ class Dispatcher:
         for batch in self._claimer.claim(cursor, room, promised):
             found = True
             self._recorder.claimed(batch)
+            left_out = self._launcher.launch(batch, self._board.lease, promised, self._recycling.jobs_left)
             self._recycling.jobs_left -= len(batch.jobs)
-            self._hand_back(self._launcher.launch(batch, self._board.lease, promised))
+            self._hand_back(left_out)
         now = time.monotonic()
         if not self._claimer.exhausted:
             self._pacing.expect_work(now)

@@ -40,16 +40,16 @@ class Launcher:
         threads = self._threads
         return threads.in_hand > threads.count and self.prefetch.is_stuck(threads.waiting, now)
 
-    def launch(self, batch: Batch, lease: float, promised: float) -> list[Attempt]:
+    def launch(self, batch: Batch, lease: float, promised: float, most: int) -> list[Attempt]:
         """Returns the attempts that must go back.
 
-        Their arguments did not fit in memory, or the event loop is full; or they were lost once,
-        and so must not wait for a thread, where a second loss would say nothing about them.
+        They are beyond `most`, or their arguments did not fit in memory, or the event loop is full; or they
+        were lost once, and so must not wait for a thread, where a second loss would say nothing about them.
         """
         for_threads: list[Work] = []
-        for_loop, left_out = [], []
+        for_loop, left_out = [], [Attempt(claimed, batch) for claimed in batch.jobs[most:]]
         free = self._threads.count - self._threads.in_hand
-        for claimed in batch.jobs:
+        for claimed in batch.jobs[:most]:
             attempt = Attempt(claimed, batch)
             attempt.start_by = lease
             options = attempt.options

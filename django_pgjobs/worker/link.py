@@ -14,7 +14,6 @@ from django.db import connections
 from django_pgjobs import conf
 from django_pgjobs.store import workers
 from django_pgjobs.store.connections import prepare, private_connection, set_session
-from django_pgjobs.worker.alarm import Alarm as Alarm
 
 logger = logging.getLogger("django_pgjobs.worker")
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from django_pgjobs.exceptions import Cancel, JobTimeout
 from django_pgjobs.jobs.attempt import Attempt
+from django_pgjobs.worker.alarm import Alarm
 from django_pgjobs.worker.board import Board
-from django_pgjobs.worker.link import Alarm
 from django_pgjobs.worker.orm_thread import OrmThread, calling_job
 from django_pgjobs.worker.seat import clean_context
 

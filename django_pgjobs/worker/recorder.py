@@ -13,7 +13,7 @@ from django_pgjobs.store import outcomes, workers
 from django_pgjobs.store.claims import Batch
 from django_pgjobs.store.outcomes import Successes
 from django_pgjobs.store.records import Cursor, Error, Outcome
-from django_pgjobs.worker.link import Alarm
+from django_pgjobs.worker.alarm import Alarm
 
 logger = logging.getLogger("django_pgjobs.worker")
 

@@ -10,8 +10,8 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from django_pgjobs.jobs.attempt import Attempt
+from django_pgjobs.worker.alarm import Alarm
 from django_pgjobs.worker.board import Board
-from django_pgjobs.worker.link import Alarm
 from django_pgjobs.worker.seat import Seat, Work
 
 logger = logging.getLogger("django_pgjobs.worker")

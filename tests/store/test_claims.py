@@ -1,6 +1,7 @@
 """The bookmark claim against a real server."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from datetime import timedelta
 
@@ -8,7 +9,7 @@ import psycopg
 import pytest
 from django.utils import timezone
 
-from django_pgjobs import enqueue_many
+from django_pgjobs import codec, enqueue_many
 from django_pgjobs.store import claims, outcomes, workers
 from django_pgjobs.store.claims import Claimer
 from django_pgjobs.store.outcomes import Successes
@@ -216,6 +217,40 @@ def test_large_arguments_are_read_within_a_budget(cursor, monkeypatch):
     claimer.look(cursor)
     [batch] = claimer.claim(cursor, 5)
     assert [bool(job.arguments) for job in batch.jobs] == [True, True, True, False, False]
+
+
+def test_each_job_of_a_claim_over_many_lanes_gets_its_own_arguments(cursor):
+    rng = random.Random(1)
+    values = [rng.choice(["", "\x1e", '"],', "é" * 5000]) + str(n) for n in range(200)]
+    handles = enqueue_many(echo.using(priority=rng.randrange(9)).prepare(value) for value in values)
+    claimer = Claimer(1, 1)
+    claimer.look(cursor)
+    taken = {job.id: codec.decode(job.arguments) for b in claimer.claim(cursor, 500) for job in b.jobs}
+    assert taken == {handle.id: {"value": value} for handle, value in zip(handles, values, strict=True)}
+
+
+def test_a_large_claim_that_never_ends_holds_up_no_other(cursor, open_connection):
+    ids = [handle.id for handle in enqueue_many(noop.prepare() for _ in range(600))]
+    frozen, claimer = open_connection(), Claimer(1, 2)
+    assert [job for job, _ in take(Claimer(1, 1), frozen.cursor(), 300)] == ids[:300]
+    assert [job for job, _ in take(claimer, cursor, 400)] == ids[300:]
+    frozen.rollback()
+    assert [job for job, _ in take(claimer, cursor, 400)] == ids[:300]
+
+
+def test_claims_of_every_size_at_once_take_each_job_once(cursor, open_connection):
+    ids = [handle.id for handle in enqueue_many(noop.prepare() for _ in range(8000))]
+
+    def drain(size, own):
+        claimer, taken = Claimer(1, size), []
+        while (some := take(claimer, own, size)) or claimer.met_locks:
+            taken += [job for job, _ in some]
+        return taken
+
+    sizes = [3, 50, 150, 199, 400, 1000]
+    with ThreadPoolExecutor(len(sizes)) as threads:
+        shares = threads.map(drain, sizes, [open_connection(autocommit=True).cursor() for _ in sizes])
+    assert sorted(job for share in shares for job in share) == ids
 
 
 def entries_read(cursor):

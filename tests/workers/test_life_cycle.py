@@ -14,10 +14,10 @@ from django.db import connections
 from django_pgjobs import enqueue_many, job
 from django_pgjobs.models import ArchivedJob, Claim, Job, Worker
 from django_pgjobs.worker import supervisor
-from tests.app.jobs import echo, gated, noop
+from tests.app.jobs import async_echo, echo, gated, noop
 from tests.app.models import Note
 from tests.support import until
-from tests.workers.support import QUICK_HEARTBEAT, is_gone, settings_with, sql
+from tests.workers.support import QUICK_HEARTBEAT, is_gone, pgjobs, settings_with, sql
 
 METHODS = pytest.mark.parametrize("method", ["fork", "spawn"])
 
@@ -148,6 +148,20 @@ def test_max_jobs_replaces_a_process_after_exactly_that_many(burst):
     pids = [handle.result[0] for handle in handles]
     assert [pids.count(pid) for pid in dict.fromkeys(pids)] == [3, 3, 3]
     assert all(handle.result[1] for handle in handles), "--threads 1 runs jobs on the main thread"
+
+
+def test_max_jobs_holds_when_a_claim_comes_out_of_parked_jobs(burst):
+    noop.using(depends_on=noop.using(run_after=600).enqueue()).enqueue()
+    handles = [whereabouts.enqueue() for _ in range(3)]
+    burst("--max-jobs", "1", "--threads", "1")
+    assert len({handle.result[0] for handle in handles}) == 3
+
+
+def test_async_jobs_behind_many_quick_ones_do_not_overfill_the_event_loop(burst):
+    enqueue_many(noop.prepare() for _ in range(2000))
+    handles = enqueue_many(async_echo.prepare(n) for n in range(20))
+    burst(settings=pgjobs(ASYNC_JOBS=2))
+    assert [(handle.result, handle.errors) for handle in handles] == [(n, []) for n in range(20)]
 
 
 def test_max_memory_replaces_a_process_that_has_grown(start_worker):
