@@ -15,9 +15,11 @@ if TYPE_CHECKING:
     from django_pgjobs.jobs.definition import JobFunction as JobFunction
     from django_pgjobs.jobs.definition import job as job
     from django_pgjobs.jobs.enqueue import Prepared as Prepared
+    from django_pgjobs.jobs.enqueue import aenqueue_many as aenqueue_many
     from django_pgjobs.jobs.enqueue import enqueue_by_name as enqueue_by_name
     from django_pgjobs.jobs.enqueue import enqueue_many as enqueue_many
     from django_pgjobs.jobs.handle import Handle as Handle
+    from django_pgjobs.jobs.handle import aget_job as aget_job
     from django_pgjobs.jobs.handle import get_job as get_job
     from django_pgjobs.jobs.middleware import Middleware as Middleware
     from django_pgjobs.jobs.rules import Concurrency as Concurrency
@@ -38,8 +40,8 @@ _HOMES = {
     "jobs.context": "Context",
     "jobs.control": "pause resume",
     "jobs.definition": "JobFunction job",
-    "jobs.enqueue": "Prepared enqueue_by_name enqueue_many",
-    "jobs.handle": "Handle get_job",
+    "jobs.enqueue": "Prepared aenqueue_many enqueue_by_name enqueue_many",
+    "jobs.handle": "Handle aget_job get_job",
     "jobs.middleware": "Middleware",
     "jobs.rules": "Concurrency Debounce Ordered Rate Throttle Unique",
     "operations.stats": "stats",

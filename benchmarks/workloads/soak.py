@@ -91,7 +91,8 @@ def sample(supervisor: int) -> dict[str, float]:
         "SELECT sum(pg_total_relation_size(oid)) / 1e6 FROM pg_class WHERE relkind = 'r' AND relname ~ '{}'"
     )
     return {
-        "memory, MB": sum(process.memory_info().rss for process in family) / 1e6,
+        # Without mapped files, among which are the harness's own start times.
+        "memory, MB": sum((used := p.memory_info()).rss - used.shared for p in family) / 1e6,
         "connections": scalar(
             "SELECT count(*) - 1 FROM pg_stat_activity WHERE backend_type = 'client backend'"
         ),

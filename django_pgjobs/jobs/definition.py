@@ -36,12 +36,11 @@ from django_pgjobs.exceptions import InvalidJob
 from django_pgjobs.jobs import options, registry, schedules
 from django_pgjobs.jobs.context import Context
 from django_pgjobs.jobs.enqueue import Prepared, enqueue_one
-from django_pgjobs.jobs.handle import Handle
+from django_pgjobs.jobs.handle import Handle, as_pending
 from django_pgjobs.jobs.names import clean_job_name
 from django_pgjobs.jobs.options import JobOptions, Overrides, Policy
 from django_pgjobs.jobs.parameters import Parameters
 from django_pgjobs.jobs.rules import RuleSet
-from django_pgjobs.store.lookup import JobState
 from django_pgjobs.store.records import OnFailure, Options, Run
 
 if TYPE_CHECKING:
@@ -113,10 +112,7 @@ class JobFunction(Generic[P, R, T]):
         return enqueue_one(self.prepare(*args, **kwargs))
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[T]:
-        handle: Handle[T] = await sync_to_async(enqueue_one)(self.prepare(*args, **kwargs))
-        # Async code cannot read the state on demand.
-        handle._state = handle._state or JobState(self.name, "pending")
-        return handle
+        return as_pending([await sync_to_async(enqueue_one)(self.prepare(*args, **kwargs))])[0]
 
     def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> Prepared:
         """Check and encode a call, for `enqueue_many`."""

@@ -5,29 +5,29 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
 from typing import Any
 
 import msgspec
-from django.db import transaction
+from asgiref.sync import sync_to_async
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_pgjobs import codec
 from django_pgjobs.exceptions import InvalidJob, JobNotFound
 from django_pgjobs.jobs import middleware, registry
-from django_pgjobs.jobs.handle import Handle, MergedHandle
+from django_pgjobs.jobs.handle import Handle, MergedHandle, as_pending
 from django_pgjobs.jobs.names import clean_job_name
 from django_pgjobs.signals import job_enqueued
 from django_pgjobs.store import enqueue as store
 from django_pgjobs.store import lookup
+from django_pgjobs.store.chunks import chunked, insert_all
 from django_pgjobs.store.databases import connection_for_insert, default_alias, migration_advice
-from django_pgjobs.store.overlap import overlapped
 from django_pgjobs.store.records import UNROUTED, Cursor, Run
 
 # One statement inserts this much. It may grow further to hold jobs that lock keys: two callers cannot
 # deadlock on the keys of one statement, because it takes them in order.
 CHUNK_JOBS = 5000
 CHUNK_BYTES = 4 * 1024 * 1024
+CHUNK_JOBS_WITH_KEYS = 100_000
 CHUNK_BYTES_WITH_KEYS = 32 * 1024 * 1024
 
 
@@ -82,23 +82,26 @@ def enqueue_one(prepared: Prepared) -> Handle[Any]:
 
 def enqueue_many(jobs: Iterable[Prepared]) -> list[Handle[Any]]:
     """Enqueue any mix of prepared jobs, all or none. A generator is read as it is inserted."""
-    chunks = _chunks(jobs)
-    first = list(itertools.islice(chunks, 2))
-    if not first:
+    chunks = chunked(_measured(jobs))
+    if (first := next(chunks, None)) is None:
         return []
-    connection = connection_for_insert(first[0][0].overrides.get("database"))
-    alias = connection.alias
-    handles: list[Handle[Any]] = []
-    if len(first) == 1:
-        handles = _handles(connection, first[0], _insert(connection, first[0]))
-    else:
-        with transaction.atomic(alias), migration_advice(), connection.cursor() as cursor:
-            calls = ((chunk, _runs(cursor, chunk, alias)) for chunk in itertools.chain(first, chunks))
-            with closing(overlapped(connection, store.insert, calls)) as results:
-                for chunk, inserted in results:
-                    handles += _handles(connection, chunk, inserted)
+    connection = connection_for_insert(first[0].overrides.get("database"))
+    handles = insert_all(
+        connection,
+        first,
+        chunks,
+        insert_alone=lambda chunk: _insert(connection, chunk),
+        prepare=lambda cursor, chunk: _runs(cursor, chunk, connection.alias),
+        insert=store.insert,
+        results=lambda chunk, ids: _handles(connection, chunk, ids),
+    )
     _announce(handles)
     return handles
+
+
+async def aenqueue_many(jobs: Iterable[Prepared]) -> list[Handle[Any]]:
+    """`jobs` is read on Django's thread for the ORM, so a generator may make queries."""
+    return as_pending(await sync_to_async(enqueue_many)(jobs))
 
 
 def enqueue_by_name(name: str, /, **kwargs: Any) -> Handle[Any]:
@@ -111,10 +114,9 @@ def enqueue_by_name(name: str, /, **kwargs: Any) -> Handle[Any]:
     return enqueue_one(Prepared(Run(name, UNROUTED, 0), arguments, {}))
 
 
-def _chunks(jobs: Iterable[Prepared]) -> Iterator[list[Prepared]]:
+def _measured(jobs: Iterable[Prepared]) -> Iterator[tuple[Prepared, float]]:
+    """Each job, checked and past the middleware, with the part of a statement that it fills."""
     wrapped, default = bool(middleware.installed()), default_alias()
-    chunk: list[Prepared] = []
-    size, most_jobs, most_bytes = 0, CHUNK_JOBS, CHUNK_BYTES
     overrides, aliases = None, set()
     for prepared in jobs:
         if not isinstance(prepared, Prepared):
@@ -131,15 +133,10 @@ def _chunks(jobs: Iterable[Prepared]) -> Iterator[list[Prepared]]:
         if wrapped:
             with middleware.around("enqueue", prepared := _for_middleware(prepared)):
                 _store_meta(prepared)
-        chunk.append(prepared)
-        size += len(prepared.arguments)
         if prepared.run.merge:
-            most_jobs, most_bytes = 20 * CHUNK_JOBS, CHUNK_BYTES_WITH_KEYS
-        if len(chunk) >= most_jobs or size >= most_bytes:
-            yield chunk
-            chunk, size, most_jobs, most_bytes = [], 0, CHUNK_JOBS, CHUNK_BYTES
-    if chunk:
-        yield chunk
+            yield prepared, 1 / CHUNK_JOBS_WITH_KEYS + len(prepared.arguments) / CHUNK_BYTES_WITH_KEYS
+        else:
+            yield prepared, 1 / CHUNK_JOBS + len(prepared.arguments) / CHUNK_BYTES
 
 
 def _insert(connection: BaseDatabaseWrapper, chunk: Sequence[Prepared]) -> list[int]:

@@ -113,6 +113,12 @@ class Handle(Generic[T_co]):
         self._state = None
         return bool(changed)
 
+    async def acancel(self) -> bool:
+        return await sync_to_async(self.cancel)()
+
+    async def aretry(self) -> bool:
+        return await sync_to_async(self.retry)()
+
     def _read(self) -> JobState:
         try:
             return _read_state(self.id, self.database)
@@ -178,6 +184,14 @@ class MergedHandle(Handle[T_co]):
         return connection.run_on_commit is self._hooks and self.state.started_at is None
 
 
+def as_pending(handles: list[Handle[Any]]) -> list[Handle[Any]]:
+    """Give new handles a status, since async code cannot read one on demand."""
+    states = {name: JobState(name, "pending") for name in {handle.name for handle in handles}}
+    for handle in handles:
+        handle._state = handle._state or states[handle.name]
+    return handles
+
+
 def _read_state(job_id: int, database: str) -> JobState:
     with migration_advice(), connection_for(database).cursor() as cursor:
         state = lookup.job_state(cursor, job_id) if abs(job_id) < 2**63 else None
@@ -197,3 +211,7 @@ def get_job(id: int | str, *, database: str | None = None) -> Handle[Any]:
     alias = connection_for(database).alias
     state = _read_state(int(digits), alias)
     return Handle(int(digits), state.name, alias, state)
+
+
+async def aget_job(id: int | str, *, database: str | None = None) -> Handle[Any]:
+    return await sync_to_async(get_job)(id, database=database)

@@ -8,7 +8,16 @@ from django.db import connection, transaction
 from django.db.transaction import TransactionManagementError
 from django.utils import timezone
 
-from django_pgjobs import InvalidJob, UnsupportedValue, enqueue_by_name, enqueue_many, job, job_enqueued
+from django_pgjobs import (
+    InvalidJob,
+    UnsupportedValue,
+    aenqueue_many,
+    aget_job,
+    enqueue_by_name,
+    enqueue_many,
+    job,
+    job_enqueued,
+)
 from django_pgjobs.jobs import enqueue
 from django_pgjobs.models import Job
 from tests.app.jobs import echo, noop
@@ -134,6 +143,18 @@ def test_aenqueue():
         return [(handle.status, (await handle.arefresh()).state.queue) for handle in handles]
 
     assert async_to_sync(view)() == [("pending", "default"), ("pending", "x")]
+
+
+def test_async_code_can_enqueue_many_and_control_them():
+    async def view():
+        first, second = await aenqueue_many(echo.using(run_after=60).prepare(n) for n in range(2))
+        assert first.status == "pending"
+        assert await first.acancel()
+        assert await second.aretry()
+        assert not await second.aretry()
+        return [(await aget_job(handle.id)).status for handle in (first, second)]
+
+    assert async_to_sync(view)() == ["cancelled", "pending"]
 
 
 def test_job_enqueued_is_sent_for_each_job():
