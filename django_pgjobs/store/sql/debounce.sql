@@ -1,7 +1,16 @@
 -- What a merge does to a debounced job. Besides `job` and `until`, the state of a `Debounce` key has:
 --   at, deadline   the latest enqueue, and the end of `max_wait`
+--   twin           the id of the latest enqueue, if it was a twin
 --   merges         how many enqueues have merged into the job
 --   arguments      the latest ones, while the job's row lags behind them
+
+-- Whether the run is a twin that is older than the job's arguments. Only a twin's run has an id, which
+-- orders those that one statement enqueued.
+CREATE OR REPLACE FUNCTION pgjobs_is_outdated(state jsonb, run jsonb, moment bigint) RETURNS boolean
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT run ? 'id' AND (moment, (run ->> 'id')::bigint)
+        < ((state ->> 'at')::bigint, coalesce(state ->> 'twin', state ->> 'job')::bigint)
+$$;
 
 -- Gives the job of a `Debounce` key the run's arguments and a new quiet period. Returns the key's new state.
 CREATE OR REPLACE FUNCTION pgjobs_debounce(state jsonb, run jsonb, moment bigint, wait bigint) RETURNS jsonb
@@ -11,7 +20,7 @@ DECLARE
     merges bigint := coalesce((state -> 'merges')::bigint, 0) + 1;
     quiet bigint := least(moment + wait, (state ->> 'deadline')::bigint);
 BEGIN
-    state := state || jsonb_build_object('at', moment, 'until', quiet, 'merges', merges);
+    state := state || jsonb_build_object('at', moment, 'twin', run -> 'id', 'until', quiet, 'merges', merges);
     PERFORM pgjobs_replace_keys(job, run -> 'rules');
     -- Under an old snapshot each update of the row leaves a version that later ones must step over.
     IF merges > 100 THEN
@@ -38,11 +47,11 @@ BEGIN
     END IF;
 END $$;
 
--- Gives a job new arguments, and moves it and its expiry to `due` if that is later.
+-- Gives a job any new arguments, and moves it and its expiry to `due` if that is later.
 CREATE OR REPLACE FUNCTION pgjobs_postpone(job bigint, arguments text, due timestamptz) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    UPDATE pgjobs_job SET kwargs = arguments::json, waiting_for = NULL,
+    UPDATE pgjobs_job SET kwargs = coalesce(arguments::json, kwargs), waiting_for = NULL,
         run_at = greatest(run_at, due), expires_at = expires_at + (greatest(run_at, due) - run_at)
     WHERE id = job;
 END $$;

@@ -134,9 +134,9 @@ BEGIN
         IF stage = 'unknown' THEN
             RETURN 0;
         END IF;
-        CONTINUE WHEN NOT (rule.kind = 'throttle' OR stage = 'unstarted' OR (stage = 'begun' AND rule.while_running IS TRUE));
-        -- A twin may be older than the arguments that the job has by now.
-        IF rule.kind = 'debounce' AND (token IS NULL OR (rule.state -> 'at')::bigint <= moment) THEN
+        CONTINUE WHEN NOT (rule.kind = 'throttle' OR stage = 'unstarted'
+                           OR (stage = 'begun' AND rule.while_running IS TRUE));
+        IF rule.kind = 'debounce' AND NOT pgjobs_is_outdated(rule.state, run, moment) THEN
             PERFORM pgjobs_save_key(rule.key, pgjobs_debounce(rule.state, run, moment, rule.micros));
         ELSIF jsonb_array_length(run -> 'merge') > 1 THEN
             -- A caller with a fixed snapshot notices a change only to a state that exists.

@@ -184,6 +184,8 @@ BEGIN
     IF cardinality(routed) > 0 THEN
         DELETE FROM pgjobs_ticket WHERE key = '' AND job_id = ANY (routed);
         PERFORM pgjobs_take_tickets(routed);
+        PERFORM pgjobs_merge_routed(id, by_id -> id::text -> 'route') FROM unnest(routed) id
+        WHERE by_id -> id::text -> 'route' ? 'merge' ORDER BY id;
     END IF;
     FOR ending IN SELECT * FROM jsonb_to_recordset(endings) AS (status text, keep boolean, ids bigint[], results jsonb)
     LOOP

@@ -14,7 +14,8 @@ BEGIN
         WITH RECURSIVE page (waiting_for) AS (
             SELECT after COLLATE "C"
             UNION ALL
-            SELECT (SELECT job.waiting_for FROM pgjobs_job job WHERE job.waiting_for > page.waiting_for ORDER BY 1 LIMIT 1)
+            SELECT (SELECT job.waiting_for FROM pgjobs_job job
+                    WHERE job.waiting_for > page.waiting_for ORDER BY 1 LIMIT 1)
             FROM page WHERE page.waiting_for IS NOT NULL)
         SELECT waiting_for FROM page WHERE waiting_for > after LIMIT most);
     FOREACH reason IN ARRAY reasons LOOP
@@ -38,11 +39,11 @@ LANGUAGE plpgsql AS $$
 DECLARE
     state jsonb := pgjobs_fresh_state(key_name);
     reserved int := pgjobs_size(state -> 'woken');
+    head bigint := state #>> '{line, first}';
 BEGIN
     IF state ->> 'kind' = 'ordered' THEN
         RETURN pgjobs_room(state) > 0
-            AND (state #>> '{line, first}' IS NULL
-                 OR (SELECT waiting_for = key_name FROM pgjobs_job WHERE id = (state #>> '{line, first}')::bigint)) IS TRUE;
+            AND (head IS NULL OR (SELECT waiting_for = key_name FROM pgjobs_job WHERE id = head)) IS TRUE;
     END IF;
     RETURN NOT state ? 'limit' OR pgjobs_room(state) > reserved OR (state ->> 'kind' = 'rate' AND reserved = 0);
 END $$;

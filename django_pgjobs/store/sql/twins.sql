@@ -1,7 +1,7 @@
--- An enqueue that cannot have its key. Two transactions may take the same keys in opposite orders, and one
--- with a fixed snapshot cannot see what became of a key. Neither gets an error: the job is inserted as a
--- twin, and its claim does the merging. A twin that merges never runs: it follows the other job, and ends
--- with that job's result.
+-- An enqueue that cannot have its key. Two transactions may take the same keys in opposite orders, one with
+-- a fixed snapshot cannot see what became of a key, and one through SQL does not know its keys. None gets an
+-- error: the job is inserted as a twin, and a worker does the merging. A twin that merges never runs: it
+-- follows the other job, and ends with that job's result.
 
 -- Takes all of the keys or none, waiting no longer than `patience` for each. The SET clause restores the
 -- caller's own timeout.
@@ -59,7 +59,8 @@ BEGIN
         EXIT WHEN pgjobs_should_give_way(began);
     END LOOP;
     PERFORM set_config('pgjobs.gave_way', 'yes', true);
-    RETURN (SELECT jsonb_object_agg(key_name, true) FROM unnest(names) key_name WHERE NOT pgjobs_try_keys(ARRAY[key_name], '1ms'));
+    RETURN (SELECT jsonb_object_agg(key_name, true) FROM unnest(names) key_name
+            WHERE NOT pgjobs_try_keys(ARRAY[key_name], '1ms'));
 END $$;
 
 CREATE OR REPLACE FUNCTION pgjobs_as_twin(run jsonb, moment bigint) RETURNS jsonb
@@ -68,7 +69,19 @@ LANGUAGE sql STABLE AS $$
                                      || jsonb_build_object('kind', 'twin', 'merge', run -> 'merge', 'at', moment))
 $$;
 
--- For the claim, which waits for no lock: NULL if the twin now holds its keys, or else a refusal.
+-- For a job that has just been routed as `run`. If its keys are busy, it stays a twin until its claim.
+CREATE OR REPLACE FUNCTION pgjobs_merge_routed(job bigint, run jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE pgjobs_job SET rules = pgjobs_as_twin(run, pgjobs_micros(created_at)) -> 'rules' WHERE id = job;
+    -- A quiet period begins now, since later enqueues of its key may still be waiting to be routed.
+    IF run ? 'delay' THEN
+        PERFORM pgjobs_postpone(job, NULL, statement_timestamp() + (run -> 'delay')::float8 * interval '1 second');
+    END IF;
+    PERFORM pgjobs_settle_twin(job, NULL);
+END $$;
+
+-- For a worker, which waits for no lock: NULL if the twin now holds its keys, or else a refusal.
 CREATE OR REPLACE FUNCTION pgjobs_settle_twin(twin bigint, token bigint) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -79,7 +92,7 @@ DECLARE
     other bigint;
 BEGIN
     SELECT jsonb_path_query_first(rules, '$[*] ? (@.kind == "twin")') || jsonb_build_object(
-        'arguments', kwargs::text, 'rules', jsonb_path_query_array(rules, '$[*] ? (@.kind != "twin")'))
+        'id', id, 'arguments', kwargs::text, 'rules', jsonb_path_query_array(rules, '$[*] ? (@.kind != "twin")'))
     INTO run FROM pgjobs_job WHERE id = twin;
     moment := (run -> 'at')::bigint;
 
@@ -100,13 +113,15 @@ BEGIN
         other := pgjobs_merge(run, moment, token);
     END IF;
     IF other IS NULL THEN
-        PERFORM pgjobs_save_key(key, pgjobs_occupied(kind, twin, moment, micros, max_micros)) FROM pgjobs_merge_rules(run);
+        PERFORM pgjobs_save_key(key, pgjobs_occupied(kind, twin, moment, micros, max_micros))
+        FROM pgjobs_merge_rules(run);
         UPDATE pgjobs_job SET rules = nullif(run -> 'rules', '[]') WHERE id = twin;
         RETURN NULL;
     END IF;
-    PERFORM pgjobs_leave_rules(jsonb_build_array(run || jsonb_build_object('id', twin)), 'pending');
-    UPDATE pgjobs_job SET expires_at = NULL, rules = jsonb_build_array(jsonb_build_object(
-        'kind', 'parents', 'ids', ARRAY[other], 'traceless', true, 'follows', true))
+    PERFORM pgjobs_leave_rules(jsonb_build_array(run), 'pending');
+    UPDATE pgjobs_job SET expires_at = NULL, run_at = least(run_at, statement_timestamp()),
+        rules = jsonb_build_array(jsonb_build_object(
+            'kind', 'parents', 'ids', ARRAY[other], 'traceless', true, 'follows', true))
     WHERE id = twin;
     PERFORM pgjobs_link_parents(ARRAY[twin]);
     RETURN '{}';
