@@ -13,7 +13,6 @@ from django.utils import timezone
 
 from benchmarks.harness import Case, Figures, Trial, check, stamp
 from benchmarks.harness.system import scalar
-from benchmarks.project.models import Row
 from benchmarks.project.work import payload
 from benchmarks.systems.pgjobs import noop
 from django_pgjobs import Prepared, enqueue_many, job
@@ -55,12 +54,6 @@ def sleeps(n: int, seconds: float) -> None:
 async def awaits(n: int, seconds: float) -> None:
     stamp(n)
     await asyncio.sleep(seconds)
-
-
-@job(atomic=True)
-def writes_atomically(n: int) -> None:
-    stamp(n)
-    Row.objects.create(**payload(n))
 
 
 def drain(trial: Trial, size: int, prepare: Callable[[int], Prepared], *options: str) -> Figures:
@@ -143,7 +136,6 @@ CASES = {
     "each its own due time": Case(own_due_times),
     "5 million scheduled": Case(beside_scheduled),
     "16 processes": shape(200_000, plain, "--processes", "16"),
-    "atomic=True, one INSERT": shape(10_000, writes_atomically.prepare),
     "a log line each": shape(100_000, plain, "--verbosity", "1"),
     "2 ms round trip": Case(network_delay),
 }
