@@ -49,18 +49,16 @@ def succeed(
 
 def commit(cursor: Cursor, outcome: Outcome) -> list[str] | None:
     """Archive an atomic job in its own transaction. Returns the freed keys, or None if the claim was lost."""
-    # The row stays locked until COMMIT, which a frozen or vanished host would never send.
-    ended, keys, _ = one(
+    (keys,) = one(
         cursor,
-        "SELECT ended, keys, set_config('idle_in_transaction_session_timeout', '30s', true)"
-        " FROM pgjobs_commit(%s::bigint, %s::bigint, %s::text, %s, %s::jsonb)",
+        "SELECT pgjobs_commit(%s, %s, %s, %s, %s)",
         outcome.id,
         outcome.token,
         outcome.result,
         outcome.keep,
         outcome.progress and as_json(outcome.progress),
     )
-    return list(keys) if ended else None
+    return None if keys is None else list(keys)
 
 
 def record(cursor: Cursor, outcomes: Sequence[Outcome]) -> tuple[list[Outcome], list[str]]:

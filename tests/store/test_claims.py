@@ -196,6 +196,15 @@ def test_only_the_current_claim_can_record_an_outcome(cursor):
     assert handle.refresh().status == "succeeded"
 
 
+def test_an_atomic_commit_that_is_never_sent_cannot_lock_its_row_for_good(cursor, open_connection):
+    noop.enqueue()
+    [taken], connection = take(Claimer(1, 1), cursor, 1), open_connection()
+    assert outcomes.commit(connection.cursor(), Outcome(*taken, "succeeded")) == []
+    assert connection.execute("SHOW idle_in_transaction_session_timeout").fetchone() == ("30s",)
+    connection.commit()
+    assert connection.execute("SHOW idle_in_transaction_session_timeout").fetchone() == ("0",)
+
+
 def test_a_restored_row_is_found_whatever_its_transaction_id(cursor):
     claimer = Claimer(1, 1)
     assert take(claimer, cursor, 1) == []

@@ -109,16 +109,19 @@ BEGIN
     RETURN keys;
 END $$;
 
--- Ends an atomic job inside its own transaction. If `ended` is 0 the claim was lost: roll back.
-CREATE OR REPLACE FUNCTION pgjobs_commit(
-    job bigint, token bigint, result text, keep boolean, last_progress jsonb, OUT ended int, OUT keys text[])
-LANGUAGE plpgsql /* pinned plans */ AS $$
+-- Ends an atomic job inside its own transaction. If it returns NULL the claim was lost: roll back.
+CREATE OR REPLACE FUNCTION pgjobs_commit(job bigint, token bigint, result text, keep boolean, last_progress jsonb)
+RETURNS text[] LANGUAGE plpgsql /* pinned plans */ AS $$
+DECLARE
+    archived record;
 BEGIN
+    -- The row stays locked until COMMIT, which a frozen or vanished host would never send.
+    SET LOCAL idle_in_transaction_session_timeout = '30s';
     IF last_progress IS NOT NULL THEN
         UPDATE pgjobs_job SET progress = last_progress WHERE id = job AND claim = token;
     END IF;
-    SELECT * INTO ended, keys
-    FROM pgjobs_archive(ARRAY[job], token, 'succeeded', jsonb_build_object(job, result), keep);
+    archived := pgjobs_archive(ARRAY[job], token, 'succeeded', jsonb_build_object(job, result), keep);
+    RETURN CASE WHEN archived.ended > 0 THEN archived.keys END;
 END $$;
 
 -- Records outcomes of any kind; `store.records.Outcome` describes them. One whose claim is no longer
