@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from django_pgjobs.jobs.context import Context as Context
     from django_pgjobs.jobs.control import pause as pause
     from django_pgjobs.jobs.control import resume as resume
+    from django_pgjobs.jobs.decorator import job as job
     from django_pgjobs.jobs.definition import JobFunction as JobFunction
-    from django_pgjobs.jobs.definition import job as job
     from django_pgjobs.jobs.enqueue import Prepared as Prepared
     from django_pgjobs.jobs.enqueue import aenqueue_many as aenqueue_many
     from django_pgjobs.jobs.enqueue import enqueue_by_name as enqueue_by_name
@@ -39,7 +39,8 @@ _HOMES = {
     " UnsupportedValue WorkerLost WouldWaitForever",
     "jobs.context": "Context",
     "jobs.control": "pause resume",
-    "jobs.definition": "JobFunction job",
+    "jobs.decorator": "job",
+    "jobs.definition": "JobFunction",
     "jobs.enqueue": "Prepared aenqueue_many enqueue_by_name enqueue_many",
     "jobs.handle": "Handle aget_job get_job",
     "jobs.middleware": "Middleware",

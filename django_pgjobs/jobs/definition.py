@@ -1,4 +1,4 @@
-"""`@job`, and what it makes of a function."""
+"""What `@job` makes of a function."""
 
 from __future__ import annotations
 
@@ -7,21 +7,17 @@ import datetime as dt
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 from typing import (
     TYPE_CHECKING,
     Any,
-    Concatenate,
     Generic,
-    Literal,
     Never,
     ParamSpec,
-    Protocol,
     Self,
     TypeVar,
     Unpack,
-    overload,
 )
 from zoneinfo import ZoneInfo
 
@@ -267,38 +263,3 @@ def _parent_rules(parents: tuple[Handle[Any], ...]) -> list[dict[str, Any]] | No
     for parent in dict.fromkeys(parents):
         groups.setdefault(parent.is_traceless, []).append(parent.id)
     return [{"kind": "parents", "ids": ids, "traceless": flag} for flag, ids in groups.items()] or None
-
-
-class _Decorator(Protocol):
-    @overload
-    def __call__(
-        self, function: Callable[P, Coroutine[Any, Any, T]], /
-    ) -> JobFunction[P, Coroutine[Any, Any, T], T]: ...
-    @overload
-    def __call__(self, function: Callable[P, T], /) -> JobFunction[P, T, T]: ...
-
-
-class _ContextDecorator(Protocol):
-    @overload
-    def __call__(
-        self, function: Callable[Concatenate[Context, P], Coroutine[Any, Any, T]], /
-    ) -> JobFunction[P, Coroutine[Any, Any, T], T]: ...
-    @overload
-    def __call__(self, function: Callable[Concatenate[Context, P], T], /) -> JobFunction[P, T, T]: ...
-
-
-@overload
-def job(
-    function: Callable[P, Coroutine[Any, Any, T]], /, **given: Unpack[JobOptions]
-) -> JobFunction[P, Coroutine[Any, Any, T], T]: ...
-@overload
-def job(function: Callable[P, T], /, **given: Unpack[JobOptions]) -> JobFunction[P, T, T]: ...
-@overload
-def job(*, takes_context: Literal[True], **given: Unpack[JobOptions]) -> _ContextDecorator: ...
-@overload
-def job(*, takes_context: Literal[False] = False, **given: Unpack[JobOptions]) -> _Decorator: ...
-def job(function: Callable[..., Any] | None = None, /, **given: Any) -> Any:
-    """Make a function a job. Use it bare, or with options."""
-    if function is None:
-        return lambda function: JobFunction(function, given)
-    return JobFunction(function, given)

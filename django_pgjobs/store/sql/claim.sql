@@ -1,57 +1,4 @@
--- Finding and taking jobs. `store/bookmarks.py` keeps what `pgjobs_look` finds and plans `pgjobs_claim`.
--- A position in a lane is [due time in microseconds, id]; a span is two positions, both included.
-
--- Reports where claimable rows have appeared since the snapshot `since`. When that snapshot belongs to
--- another life of the server, it reports the head of every lane instead.
--- STABLE, so that the snapshot it returns is the one that it read with.
-CREATE OR REPLACE FUNCTION pgjobs_look(known_life text, since pg_snapshot, queues text[], excluded text[])
-RETURNS text LANGUAGE plpgsql STABLE /* pinned plans */ AS $$
-DECLARE
-    life text := pgjobs_life();
-    snapshot pg_snapshot := pg_current_snapshot();
-    moment timestamptz := statement_timestamp();
-    cold boolean := known_life IS DISTINCT FROM life OR pg_snapshot_xmax(since) > pg_snapshot_xmax(snapshot);
-    spans json;
-BEGIN
-    IF cold THEN
-        WITH RECURSIVE head AS (
-            (SELECT queue, priority, run_at FROM pgjobs_job
-             WHERE waiting_for IS NULL AND claim IS NULL
-             ORDER BY queue, priority, run_at LIMIT 1)
-            UNION ALL
-            SELECT next.* FROM head, LATERAL (
-                SELECT queue, priority, run_at FROM pgjobs_job
-                WHERE (queue, priority) > (head.queue, head.priority) AND waiting_for IS NULL AND claim IS NULL
-                ORDER BY queue, priority, run_at LIMIT 1) next)
-        SELECT json_agg(json_build_array(queue, priority, json_build_array(pgjobs_micros(run_at), 0), NULL))
-        INTO spans FROM head
-        WHERE (queues IS NULL OR queue = ANY (queues)) AND queue <> ALL (excluded);
-    ELSIF since::text <> snapshot::text THEN
-        -- One exact span for each due time, so that a late row drags no bookmark back over dead rows.
-        -- Rows that are due later share an open span, and a very large find is reported more coarsely.
-        WITH instant AS (
-            SELECT queue, priority, min(run_at) AS run_at, min(id) AS low, max(id) AS high,
-                   min(run_at) > moment AS later
-            FROM pgjobs_finished_between(since, snapshot) finished, LATERAL (
-                SELECT queue, priority, run_at, id FROM pgjobs_job
-                WHERE txid > '0' AND txid >= finished.low AND txid < finished.high
-                  AND (claim IS NULL AND waiting_for IS NULL) IS TRUE
-                  AND (queues IS NULL OR queue = ANY (queues)) AND queue <> ALL (excluded)
-                OFFSET 0) job
-            GROUP BY queue, priority, least(run_at, moment + interval '1 microsecond')),
-        numbered AS (
-            SELECT *, row_number() OVER (ORDER BY queue, priority, run_at) / (1 + count(*) OVER () / 20000) AS part
-            FROM instant)
-        SELECT json_agg(span) INTO spans FROM (
-            SELECT json_build_array(
-                queue, priority, ARRAY[pgjobs_micros(min(run_at)), CASE WHEN later THEN 0 ELSE min(low) END],
-                CASE WHEN NOT later THEN ARRAY[pgjobs_micros(max(run_at)), max(high)] END) AS span
-            FROM numbered GROUP BY queue, priority, later, part) found;
-    END IF;
-    RETURN json_build_object(
-        'life', life, 'snapshot', snapshot, 'now', pgjobs_micros(moment), 'cold', cold,
-        'paused', ARRAY(SELECT name FROM pgjobs_queue ORDER BY name), 'spans', coalesce(spans, '[]'));
-END $$;
+-- Taking jobs from the spans that `look.sql` has found. `store/bookmarks.py` plans each claim.
 
 -- The claimable rows of one lane that lie in `spans` and not past the given position, in order.
 -- An index scan does not stop at the second column of a row comparison, so the last instant of each
@@ -109,6 +56,71 @@ BEGIN
           ORDER BY run_at, id FOR UPDATE SKIP LOCKED) job;
 END $$;
 
+-- Takes up to `wanted` due jobs from one lane. `visit` has the jobs, how far it read, when the lane's next job
+-- is due, and the rows that it had to skip as locked.
+CREATE OR REPLACE FUNCTION pgjobs_claim_lane(
+    token bigint, lane_queue text, lane_priority smallint, spans jsonb, wanted int,
+    OUT visit text, OUT arguments text, OUT ids bigint[], OUT doubtful bigint[])
+LANGUAGE plpgsql AS $$
+DECLARE
+    moment timestamptz := statement_timestamp();
+    last_id constant bigint := 9223372036854775807;
+    addresses tid[];
+    is_contended boolean;
+    batch record;
+    reached_at timestamptz;
+    reached_id bigint;
+    upcoming timestamptz;
+    skipped json[] := '{}';
+BEGIN
+    -- Locking rows together is far quicker than one by one, but only suits those that nobody else has touched.
+    SELECT array_agg(address), (array_agg(run_at))[wanted], (array_agg(id))[wanted], bool_or(is_touched) IS TRUE
+    INTO addresses, reached_at, reached_id, is_contended
+    FROM (SELECT * FROM pgjobs_claimable(lane_queue, lane_priority, spans, moment, last_id) LIMIT wanted) job;
+    IF NOT is_contended THEN
+        batch := pgjobs_lock_batch(lane_queue, lane_priority, addresses);
+        is_contended := cardinality(batch.ids) < coalesce(cardinality(addresses), 0);
+    END IF;
+    IF is_contended THEN
+        SELECT array_agg(address), (array_agg(run_at))[wanted], (array_agg(id))[wanted]
+        INTO addresses, reached_at, reached_id
+        FROM (SELECT candidate.*
+              FROM pgjobs_claimable(lane_queue, lane_priority, spans, moment, last_id) candidate, LATERAL (
+                  SELECT FROM pgjobs_job WHERE ctid = candidate.address AND claim IS NULL
+                  FOR UPDATE SKIP LOCKED) locked
+              LIMIT wanted) job;
+        batch := pgjobs_lock_batch(lane_queue, lane_priority, addresses);
+    END IF;
+
+    IF batch.addresses IS NOT NULL THEN
+        UPDATE pgjobs_job SET claim = token, status = 'running', started_at = moment, attempts = attempts + 1
+        WHERE ctid = ANY (batch.addresses);
+    END IF;
+
+    IF reached_id IS NULL THEN
+        reached_at := moment;
+        reached_id := last_id;
+        SELECT run_at INTO upcoming FROM pgjobs_job
+        WHERE queue = lane_queue AND priority = lane_priority AND run_at > moment
+          AND waiting_for IS NULL AND claim IS NULL
+        ORDER BY run_at, id + 0 LIMIT 1;
+    END IF;
+    IF is_contended THEN
+        skipped := ARRAY(
+            SELECT json_build_array(ARRAY[pgjobs_micros(min(run_at)), min(id)],
+                                    ARRAY[pgjobs_micros(max(run_at)), max(id)])
+            FROM pgjobs_claimable(lane_queue, lane_priority, spans, reached_at, reached_id)
+            GROUP BY date_bin('1 second', run_at, 'epoch'), id / 1024);
+    END IF;
+    visit := json_build_object(
+        'reached', ARRAY[pgjobs_micros(reached_at), reached_id], 'upcoming', pgjobs_micros(upcoming),
+        'skipped', skipped, 'waited', batch.waited,
+        'ids', batch.ids, 'names', batch.names, 'attempts', batch.attempts, 'details', batch.details);
+    arguments := batch.arguments;
+    ids := batch.ids;
+    doubtful := batch.doubtful;
+END $$;
+
 -- Stepping over the rows of a large claim costs more than waiting for it, so large claims of a queue take turns.
 -- The turn of a worker that has frozen may never end, so the wait is short and the key changes every four seconds.
 CREATE OR REPLACE FUNCTION pgjobs_await_turn(queue text) RETURNS void
@@ -119,26 +131,16 @@ EXCEPTION WHEN lock_not_available THEN
     NULL;
 END $$;
 
--- Takes up to `wanted` due jobs from `lanes`, in the order given, under the token `token`.
--- For each lane that it visits, `reply` has the jobs, how far it read, and the rows it had to skip as locked.
--- The jobs' `arguments` come apart, between record separators, which JSON cannot contain.
+-- Takes up to `wanted` due jobs from `lanes`, in the order given, under the token `token`. Their rules may refuse
+-- some. The jobs' `arguments` come apart from the `reply`, between record separators, which JSON cannot contain.
 CREATE OR REPLACE FUNCTION pgjobs_claim(
     token bigint, worker bigint, process int, wanted int, lanes jsonb, start_within float8,
     OUT reply text, OUT arguments text)
 LANGUAGE plpgsql /* pinned plans */ AS $$
 DECLARE
-    moment timestamptz := statement_timestamp();
-    start_by bigint := pgjobs_micros(moment) + start_within * 1000000;
-    last_id constant bigint := 9223372036854775807;
+    start_by bigint := pgjobs_micros(statement_timestamp()) + start_within * 1000000;
     lane record;
-    asked int;
-    addresses tid[];
-    is_contended boolean;
-    batch record;
-    reached_at timestamptz;
-    reached_id bigint;
-    upcoming timestamptz;
-    skipped json[];
+    taken record;
     ids bigint[] := '{}';
     doubtful bigint[] := '{}';
     refused bigint[] := '{}';
@@ -150,57 +152,13 @@ BEGIN
     END IF;
     FOR lane IN SELECT * FROM jsonb_to_recordset(lanes) AS (queue text, priority smallint, quota int, spans jsonb)
     LOOP
-        asked := least(lane.quota, wanted - cardinality(ids));
-        EXIT WHEN asked = 0;
-
-        -- Locking rows together is far quicker, but only suits those that nobody else has touched.
-        SELECT array_agg(address), (array_agg(run_at))[asked], (array_agg(id))[asked], bool_or(is_touched) IS TRUE
-        INTO addresses, reached_at, reached_id, is_contended
-        FROM (SELECT * FROM pgjobs_claimable(lane.queue, lane.priority, lane.spans, moment, last_id) LIMIT asked) job;
-        IF NOT is_contended THEN
-            batch := pgjobs_lock_batch(lane.queue, lane.priority, addresses);
-            is_contended := cardinality(batch.ids) < coalesce(cardinality(addresses), 0);
-        END IF;
-        IF is_contended THEN
-            SELECT array_agg(address), (array_agg(run_at))[asked], (array_agg(id))[asked]
-            INTO addresses, reached_at, reached_id
-            FROM (SELECT candidate.*
-                  FROM pgjobs_claimable(lane.queue, lane.priority, lane.spans, moment, last_id) candidate, LATERAL (
-                      SELECT FROM pgjobs_job WHERE ctid = candidate.address AND claim IS NULL
-                      FOR UPDATE SKIP LOCKED) locked
-                  LIMIT asked) job;
-            batch := pgjobs_lock_batch(lane.queue, lane.priority, addresses);
-        END IF;
-
-        IF batch.addresses IS NOT NULL THEN
-            UPDATE pgjobs_job SET claim = token, status = 'running', started_at = moment, attempts = attempts + 1
-            WHERE ctid = ANY (batch.addresses);
-            ids := ids || batch.ids;
-            doubtful := doubtful || batch.doubtful;
-            texts := texts || batch.arguments;
-        END IF;
-
-        upcoming := NULL;
-        IF reached_id IS NULL THEN
-            reached_at := moment;
-            reached_id := last_id;
-            SELECT run_at INTO upcoming FROM pgjobs_job
-            WHERE queue = lane.queue AND priority = lane.priority AND run_at > moment
-              AND waiting_for IS NULL AND claim IS NULL
-            ORDER BY run_at, id + 0 LIMIT 1;
-        END IF;
-        skipped := '{}';
-        IF is_contended THEN
-            skipped := ARRAY(
-                SELECT json_build_array(ARRAY[pgjobs_micros(min(run_at)), min(id)],
-                                        ARRAY[pgjobs_micros(max(run_at)), max(id)])
-                FROM pgjobs_claimable(lane.queue, lane.priority, lane.spans, reached_at, reached_id)
-                GROUP BY date_bin('1 second', run_at, 'epoch'), id / 1024);
-        END IF;
-        visits := visits || json_build_object(
-            'reached', ARRAY[pgjobs_micros(reached_at), reached_id], 'upcoming', pgjobs_micros(upcoming),
-            'skipped', skipped, 'waited', batch.waited,
-            'ids', batch.ids, 'names', batch.names, 'attempts', batch.attempts, 'details', batch.details)::text;
+        EXIT WHEN cardinality(ids) = wanted;
+        taken := pgjobs_claim_lane(
+            token, lane.queue, lane.priority, lane.spans, least(lane.quota, wanted - cardinality(ids)));
+        visits := visits || taken.visit;
+        texts := texts || taken.arguments;
+        ids := ids || taken.ids;
+        doubtful := doubtful || taken.doubtful;
     END LOOP;
 
     IF cardinality(doubtful) > 0 THEN
