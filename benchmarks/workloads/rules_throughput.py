@@ -84,6 +84,7 @@ def procrastinate(trial: Trial) -> Figures:
 CASES = {
     "pgjobs": Case(pgjobs),
     "pgjobs, keys at random": Case(partial(pgjobs, order=at_random)),
+    "pgjobs, a key for each job": Case(partial(pgjobs, order=range)),
     "pgjobs, key by key": Case(partial(pgjobs, order=key_by_key)),
     "pgjobs, Ordered": Case(partial(pgjobs, function=ordered)),
     "pgjobs, Ordered, key by key": Case(partial(pgjobs, function=ordered, order=key_by_key)),
