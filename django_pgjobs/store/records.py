@@ -107,6 +107,7 @@ class Run(msgspec.Struct, omit_defaults=True, gc=False):
 class Details(msgspec.Struct, array_like=True, gc=False):
     options: str | None
     meta: str | None
+    has_limit: bool | None
     has_rate: bool | None
 
 

@@ -49,12 +49,15 @@ class Launcher:
         for_threads: list[Work] = []
         for_loop, left_out = [], [Attempt(claimed, batch) for claimed in batch.jobs[most:]]
         free = self._threads.count - self._threads.in_hand
+        limited = 0
         for claimed in batch.jobs[:most]:
             attempt = Attempt(claimed, batch)
             attempt.start_by = lease
             options = attempt.options
-            if claimed.details is not None and claimed.details.has_rate:
-                self._hurry(attempt, promised)
+            if claimed.details is not None and claimed.details.has_limit:
+                limited += 1
+                if claimed.details.has_rate:
+                    self._hurry(attempt, promised)
             if not claimed.arguments or (options.lost and len(for_threads) >= free):
                 left_out.append(attempt)
             elif options.lost >= LOSSES_BEFORE_ISOLATION and options.verdict is None:
@@ -63,6 +66,7 @@ class Launcher:
                 for_loop.append(attempt)
             else:
                 for_threads.append(attempt)
+        self.prefetch.claimed(len(batch.jobs), limited)
         if not self._threads.waiting:
             self.prefetch.line_started(time.monotonic())
         self._threads.submit(for_threads)

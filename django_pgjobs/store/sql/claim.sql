@@ -45,7 +45,8 @@ BEGIN
         array_agg(id) FILTER (WHERE rules IS NOT NULL OR expires_at <= moment),
         coalesce(array_agg(id), '{}'), coalesce(array_agg(name), '{}'), coalesce(array_agg(attempts + 1), '{}'),
         coalesce(array_agg(CASE WHEN num_nonnulls(options, meta, rules) > 0
-            THEN json_build_array(options::text, meta::text, rules @> '[{"kind": "rate"}]') END), '{}'),
+            THEN json_build_array(options::text, meta::text, rules @? '$[*].limit',
+                                  rules @> '[{"kind": "rate"}]') END), '{}'),
         string_agg(CASE WHEN pg_column_size(kwargs) < 1800 AND pg_column_compression(kwargs) IS NULL
                              AND (rules @> '[{"kind": "debounce"}]') IS NOT TRUE
                         THEN kwargs::text ELSE '' END, E'\x1e')
