@@ -84,7 +84,7 @@ class NameField(models.TextField):
     """Text that compares by its bytes, which is faster and survives a change of the system's locales."""
 
     def db_type(self, connection: Any) -> str:
-        """Spelt in full, or Django would add a second index for `LIKE`, which in this collation any serves."""
+        """Spelt in full, or Django would add a second index for `LIKE`. This collation needs none."""
         return "pg_catalog.text"
 
     def db_parameters(self, connection: Any) -> Any:
