@@ -20,7 +20,7 @@ from django.db.models import Model, QuerySet
 from django.utils.functional import LazyObject, Promise
 
 from django_pgjobs import conf
-from django_pgjobs.exceptions import UnknownType, UnreadableValue, UnsupportedValue
+from django_pgjobs.exceptions import NotJson, UnknownType, UnreadableValue, UnsupportedValue
 
 T = TypeVar("T")
 
@@ -223,11 +223,13 @@ def _restore(value: Any) -> Any:
     return _decoders[value[TAG]](_restore(value["value"]))
 
 
-def decode(text: str) -> Any:
+def decode(text: str, what: str = "The value") -> Any:
+    """Raises `UnreadableValue`, naming `what`, whatever is wrong with the text or a tagged value in it."""
     try:
         value = _load(text)
         return _restore(value) if TAG in text else value
     except UnknownType:
         raise
     except (ArithmeticError, LookupError, RecursionError, TypeError, ValueError) as error:
-        raise UnreadableValue(f"{type(error).__name__}: {error}") from None
+        kind = NotJson if isinstance(error, msgspec.DecodeError) else UnreadableValue
+        raise kind(f"{what} cannot be read: {error}") from None

@@ -71,7 +71,11 @@ class UnsupportedValue(TypeError, ValueError):
 
 
 class UnreadableValue(ValueError):
-    """Stored text is not a value, as after an edit by hand."""
+    """Text that was typed, or stored through SQL, does not stand for a value."""
+
+
+class NotJson(UnreadableValue):
+    """It is not even JSON."""
 
 
 class UnknownType(UnreadableValue):

@@ -7,7 +7,7 @@ from django import forms
 
 from django_pgjobs import codec
 from django_pgjobs.jobs import registry
-from django_pgjobs.operations import times, values
+from django_pgjobs.operations import times
 
 
 class _Interval(forms.DurationField):
@@ -33,7 +33,7 @@ class _Arguments(forms.CharField):
 
     def to_python(self, value: Any) -> Any:
         try:
-            return values.decoded(super().to_python(value) or "{}")
+            return codec.decode(super().to_python(value) or "{}")
         except ValueError as error:
             raise forms.ValidationError(f"Enter a JSON object. {error}") from None
 

@@ -161,13 +161,13 @@ class Attempt:
         if (job := self.job) is None:
             raise UnknownJob(f"This worker's code has no working job named {self.claimed.name!r}.")
         try:
-            arguments: dict[str, Any] = codec.decode(self.claimed.arguments)
+            arguments: dict[str, Any] = codec.decode(self.claimed.arguments, "The stored arguments")
             if (details := self.claimed.details) is not None and details.meta is not None:
-                self._meta = codec.decode(details.meta)
+                self._meta = codec.decode(details.meta, "The stored meta")
         except UnknownType:
             raise
         except UnreadableValue as error:
-            raise Abort(f"The stored arguments cannot be read: {error}") from None
+            raise Abort(str(error)) from None
         if type(arguments) is not dict:
             raise Abort("The stored arguments are not a JSON object.")
         if self.batch.queue == UNROUTED:

@@ -196,11 +196,15 @@ def _read_state(job_id: int, database: str) -> JobState:
     with migration_advice(), connection_for(database).cursor() as cursor:
         state = lookup.job_state(cursor, job_id) if abs(job_id) < 2**63 else None
     if state is None:
-        raise JobNotFound(
-            f"There is no job {job_id} in the database {database!r}: it was never committed, "
-            "it succeeded with archive=False, or it is past the archive's retention."
-        )
+        raise not_found(job_id, database)
     return state
+
+
+def not_found(job_id: int, database: str) -> JobNotFound:
+    return JobNotFound(
+        f"There is no job {job_id} in the database {database!r}: it was never committed, "
+        "it succeeded with archive=False, or it is past the archive's retention."
+    )
 
 
 def get_job(id: int | str, *, database: str | None = None) -> Handle[Any]:

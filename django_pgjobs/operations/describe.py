@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 
 from django_pgjobs import codec
-from django_pgjobs.exceptions import JobNotFound
 from django_pgjobs.jobs import registry
 from django_pgjobs.jobs.failures import MASK
+from django_pgjobs.jobs.handle import not_found
 from django_pgjobs.jobs.rules import describe_wait
 from django_pgjobs.operations.times import relative
 from django_pgjobs.operations.words import ARCHIVED
@@ -67,13 +67,11 @@ class Description:
 
 
 def describe(job_id: int, database: str | None = None) -> Description:
-    with reading(connection_for(database), by_index=True) as cursor:
+    connection = connection_for(database)
+    with reading(connection, by_index=True) as cursor:
         state = lookup.job_state(cursor, job_id, arguments=True)
         if state is None:
-            raise JobNotFound(
-                f"There is no job {job_id}: it was never committed, it succeeded with archive=False, "
-                "or it is past the archive's retention."
-            )
+            raise not_found(job_id, connection.alias)
         hold, crew = store.hold(cursor, job_id), workers(cursor)
         holder = next((worker for worker in crew if worker.id == hold.worker_id), None)
         is_running = state.status == "running"

@@ -6,10 +6,10 @@ from typing import Any
 
 from django.db import connections
 
+from django_pgjobs import codec
 from django_pgjobs.jobs import registry
 from django_pgjobs.jobs.definition import JobFunction
 from django_pgjobs.jobs.enqueue import Prepared, enqueue_many
-from django_pgjobs.operations.values import decoded
 from django_pgjobs.store import bulk
 from django_pgjobs.store.records import UNROUTED
 
@@ -19,7 +19,7 @@ def rerun(ids: list[int], database: str) -> list[int]:
 
     @functools.cache
     def configured(job: JobFunction[..., Any, Any], meta: str | None, **overrides: Any) -> Any:
-        return job.using(**overrides, **({"meta": decoded(meta)} if meta else {}), database=database)
+        return job.using(**overrides, **({"meta": codec.decode(meta)} if meta else {}), database=database)
 
     prepared: dict[int, Prepared] = {}
     successors: dict[int, int] = {}
@@ -30,7 +30,7 @@ def rerun(ids: list[int], database: str) -> list[int]:
                 successors[job_id] = bulk.enqueue_unrouted_copy(cursor, job_id, overrides)
                 continue
             with suppress(TypeError, ValueError):
-                if isinstance(named := decoded(arguments), dict):
+                if isinstance(named := codec.decode(arguments), dict):
                     job.parameters.check(named)
                     prepared[job_id] = configured(job, meta, **overrides).prepare_named(named)
         handles = enqueue_many(prepared.values())

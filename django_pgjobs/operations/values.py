@@ -10,14 +10,6 @@ from django_pgjobs.store.records import as_json
 LONGEST_SHOWN = 20_000
 
 
-def decoded(text: str) -> Any:
-    """Raises `ValueError`, whatever is wrong with the text or with a tagged value in it."""
-    try:
-        return codec.decode(text)
-    except (ArithmeticError, LookupError, RecursionError, TypeError) as error:
-        raise ValueError(f"The value cannot be read: {error}") from None
-
-
 def printed(value: Any) -> str:
     """As Python would print it, cut to a length that a page can hold."""
     text = repr(value)
@@ -29,6 +21,6 @@ def printed(value: Any) -> str:
 def readable(stored: Any) -> str:
     """A value in its stored form, printed as the job gets it."""
     try:
-        return MASK if stored == MASK else printed(decoded(as_json(stored)))
+        return MASK if stored == MASK else printed(codec.decode(as_json(stored)))
     except (RecursionError, ValueError):
         return as_json(stored)[:LONGEST_SHOWN]

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from django_pgjobs import codec
-from django_pgjobs.exceptions import Abort, UnknownType
+from django_pgjobs.exceptions import Abort, UnreadableValue
 from django_pgjobs.store.topics.consume import Page
 
 T = TypeVar("T")
@@ -53,9 +53,9 @@ def _unpack(build: Callable[..., T], page: Page, payloads: Iterable[Any]) -> lis
 
 def events_of(page: Page) -> list[Event]:
     try:
-        payloads = codec.decode(page.payloads)
-    except (UnknownType, ArithmeticError, KeyError, RecursionError, TypeError, ValueError) as error:
-        raise Abort(f"A payload cannot be read: {error!r}") from None
+        payloads = codec.decode(page.payloads, "A payload")
+    except UnreadableValue as error:
+        raise Abort(str(error)) from None
     return _unpack(Event, page, payloads)
 
 

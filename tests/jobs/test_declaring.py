@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pytest
@@ -75,7 +76,8 @@ def test_a_wrong_declaration_is_refused(target, options, message):
 
 
 def test_a_job_that_no_import_declares_cannot_be_enqueued():
-    declared_late = job(name="declared late")(function)
+    with ThreadPoolExecutor() as thread:
+        declared_late = thread.submit(job(name="declared late"), function).result()
     with pytest.raises(InvalidJob, match="could not import"):
         declared_late.prepare(1)
 

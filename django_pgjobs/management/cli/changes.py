@@ -7,15 +7,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-import msgspec
-
-from django_pgjobs import conf
+from django_pgjobs import codec, conf
+from django_pgjobs.exceptions import NotJson
 from django_pgjobs.jobs import control, registry
 from django_pgjobs.jobs.enqueue import enqueue_one
 from django_pgjobs.jobs.names import clean_job_name
 from django_pgjobs.management.cli.console import Console
 from django_pgjobs.operations import times
-from django_pgjobs.operations.values import decoded
 from django_pgjobs.operations.words import names_in_use, real_queue, spelled
 from django_pgjobs.topics import control as topics
 
@@ -25,12 +23,12 @@ def _arguments(words: list[str]) -> dict[str, Any]:
     for word in words:
         if match := re.fullmatch(r"(\w+)=(.*)", word, re.DOTALL):
             given = {match[1]: match[2]}
-            with suppress(msgspec.DecodeError):
-                given = {match[1]: decoded(match[2])}
+            with suppress(NotJson):
+                given = {match[1]: codec.decode(match[2])}
         else:
             try:
-                given = decoded(sys.stdin.read() if word == "-" else word)
-            except msgspec.DecodeError as error:
+                given = codec.decode(sys.stdin.read() if word == "-" else word)
+            except NotJson as error:
                 raise ValueError(f"Give arguments as name=value or as a JSON object. {error}.") from None
             if not isinstance(given, dict):
                 raise ValueError("Give arguments by name: as name=value or as a JSON object.")
