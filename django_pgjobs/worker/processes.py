@@ -2,8 +2,8 @@
 
 import multiprocessing
 import os
+import re
 import signal
-import stat
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -171,6 +171,13 @@ def _is_fork(process: psutil.Process, origin: BaseProcess) -> bool:
     name = f"pipe:[{os.fstat(origin.sentinel).st_ino}]"
     for file in Path(f"/proc/{process.pid}/fd").iterdir():
         with suppress(FileNotFoundError):
-            if os.readlink(file) == name and file.lstat().st_mode & stat.S_IWUSR:
-                return True
+            if os.readlink(file) == name and _is_for_writing(process, file.name):
+                # Another job's fork may have caught the pipe too, but is no orphan. Process 1 adopts orphans.
+                return os.getpid() == 1 or psutil.Process() not in process.parents()
     return False
+
+
+def _is_for_writing(process: psutil.Process, descriptor: str) -> bool:
+    """The mode of the link would say so on Linux, but not in gVisor."""
+    flags = re.search(r"flags:\s*(\d+)", Path(f"/proc/{process.pid}/fdinfo/{descriptor}").read_text())
+    return flags is not None and bool(int(flags[1], 8) & os.O_WRONLY)

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import time
 from contextlib import closing
+from multiprocessing import resource_tracker
 
 import pytest
 
@@ -14,12 +15,13 @@ from django_pgjobs import enqueue_many, job
 from django_pgjobs.models import ArchivedJob, Claim, DeadJob, Job, Worker
 from django_pgjobs.store import outcomes
 from django_pgjobs.store.records import hand_back
+from django_pgjobs.worker import processes
 from django_pgjobs.worker.config import Config
 from django_pgjobs.worker.keeper import Keeper
 from tests.app.jobs import echo, gated, noop, pass_gate
 from tests.app.models import Note
 from tests.support import connect, until, until_status
-from tests.workers.support import QUICK_HEARTBEAT, backends, error_types, is_gone, pgjobs, sql
+from tests.workers.support import QUICK_HEARTBEAT, backends, error_types, is_gone, pgjobs, settings_with, sql
 
 # With this, only a rescue that waits for no heartbeat can pass a test.
 SLOW_HEARTBEAT = pgjobs(HEARTBEAT_TIMEOUT=600)
@@ -135,6 +137,46 @@ def test_a_dead_childs_forks_end_before_its_job_runs_again(start_worker, tmp_pat
     until(lambda: len(pids.read_text().split()) > 2 or Job.objects.filter(status="retrying"))
     assert is_gone(fork)
     assert not any(is_gone(process.pid) for process in others)
+
+
+# As in gVisor, where the mode of a link in /proc says nothing about how its file was opened.
+SANDBOX = """
+import os, pathlib
+def lstat(path):
+    mode, *rest = os.lstat(path)
+    return os.stat_result([mode | 0o777, *rest])
+pathlib.Path.lstat = lstat
+"""
+
+
+def test_only_a_writer_of_a_dead_childs_pipe_is_taken_for_its_fork(start_worker, tmp_path):
+    pids = tmp_path / "pids"
+    run_fork.enqueue(str(pids))
+    worker = start_worker("--processes", "2", env=settings_with(tmp_path, SANDBOX))
+    child, fork = first_pids(pids)
+    others = [process for process in worker.descendants() if process.pid not in (child, fork)]
+    os.kill(child, signal.SIGKILL)
+    until(lambda: len(pids.read_text().split()) > 2)
+    assert is_gone(fork)
+    assert not any(is_gone(process.pid) for process in others)
+
+
+def test_what_a_neighbour_forked_while_an_isolated_job_started_outlives_its_crash(monkeypatch):
+    def spawn_beside_a_fork(path, args, files):
+        # Like a fork, it inherits the pipes that are open at this moment.
+        neighbours.append(subprocess.Popen(["sleep", "600"], pass_fds=files))
+        return spawn(path, args, files)
+
+    resource_tracker.ensure_running()
+    neighbours, spawn = [], multiprocessing.util.spawnv_passfds
+    monkeypatch.setattr(multiprocessing.util, "spawnv_passfds", spawn_beside_a_fork)
+    isolated = multiprocessing.get_context("spawn").Process(target=os._exit, args=[1])
+    isolated.start()
+    isolated.join()
+    processes.kill_leftovers(isolated)
+    [neighbour] = neighbours
+    neighbour.terminate()
+    assert neighbour.wait() == -signal.SIGTERM
 
 
 def test_a_rescue_of_many_workers_breaks_off_for_the_next_heartbeat(transactional_db):
