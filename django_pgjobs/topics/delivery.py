@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import msgspec
 from django.db import connections, transaction
+from psycopg.errors import SerializationFailure
 
 from django_pgjobs.exceptions import Abort, ClaimLost, JobTimeout, Snooze, WorkerLost
 from django_pgjobs.jobs import failures
@@ -86,7 +87,8 @@ class Delivery:
 
 
 def _cause(exception: BaseException, dropped: bool) -> Cause:
-    if dropped:
+    # Under SERIALIZABLE, batches conflict over their positions, whatever their events are.
+    if dropped or isinstance(exception.__cause__, SerializationFailure):
         return Cause.DROPPED
     causes = {WorkerLost: Cause.DIED, JobTimeout: Cause.TIMED_OUT, Abort: Cause.ABORTED}
     return next((cause for kind, cause in causes.items() if isinstance(exception, kind)), Cause.RAISED)

@@ -9,7 +9,7 @@ from django_pgjobs.store.topics.consume import Trouble
 
 # An event has killed its process this often, the later times with no other failing batch beside it.
 MOST_LOSSES = 3
-# A dropped connection is rarely the event's doing.
+# A dropped connection or a serialization failure is rarely the event's doing.
 MOST_DROPS = 10
 # After this many dead events in a row the fault is probably not theirs, so the next are given time.
 DEATHS_BEFORE_PAUSING = 2

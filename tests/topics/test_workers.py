@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 from django.db import connection, transaction
 from django.utils import timezone
+from psycopg import IsolationLevel
 
 from django_pgjobs import Snooze, Topic, get_job, pause, resume
 from django_pgjobs.models import DeadJob, Subscription, Worker
@@ -158,6 +159,26 @@ def test_the_projects_timeouts_are_for_the_handler_alone(transactional_db, table
         unblocked.result()
         assert seen[1:] == sql(LIMITS) == [("400ms", "300ms")]
     assert state("a").unread == 0
+
+
+def test_conflicts_between_serializable_batches_kill_no_event(burst):
+    ids = topic.publish_many(range(400), key=lambda n: n)
+    code = declaring({name: {**EARLIEST, "shards": 4, "batch_size": 5, "max_attempts": 1} for name in "ab"})
+    burst("--processes", "2", options={"isolation_level": IsolationLevel.SERIALIZABLE}, **code)
+    assert sorted(noted("a")) == sorted(noted("b")) == ids
+
+
+@pytest.mark.parametrize("level", [None, IsolationLevel.REPEATABLE_READ])
+def test_the_projects_isolation_level_holds_for_the_handler(transactional_db, record, level):
+    record("a")
+    topic.publish(0)
+    [subscriber], seen = all_subscribers(), []
+    delivery = Delivery(subscriber, subscriber.register(connection.cursor()), 0, "default")
+    with closing(connection):
+        sql("SET default_transaction_isolation = serializable")
+        connection.connection.isolation_level = level
+        delivery.run(lambda page: seen.extend(sql("SHOW transaction_isolation")), worker=1)
+    assert seen == [("repeatable read" if level else "serializable",)]
 
 
 def test_a_slow_batch_that_has_just_rolled_back_is_not_taken_for_a_crash(

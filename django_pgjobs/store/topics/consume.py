@@ -124,10 +124,16 @@ def take(
     """
     key, wanted = (subscription, shard, new_id()), _types(types)
     claiming = "SELECT * FROM pgjobs_claim_batch(%s, %s, %s, %s::jsonb, %s, %s * interval '1 second')"
+    opening = _LIFT_TIMEOUTS
     if worker is not None:
-        claiming += f"; SET LOCAL synchronous_commit = off; COMMIT AND CHAIN; {_LIFT_TIMEOUTS}"
+        # The claim must see the newest position. The project's isolation level is for the handler.
+        opening = f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {_LIFT_TIMEOUTS}"
+        level = connection.connection.isolation_level
+        begin = "BEGIN" if level is None else f"BEGIN ISOLATION LEVEL {level.name.replace('_', ' ')}"
+        claiming += f"; SET LOCAL synchronous_commit = off; COMMIT; {begin}; {_LIFT_TIMEOUTS}"
     sql = f"{claiming}; SELECT * FROM pgjobs_read_batch(%s, %s, %s, %s::jsonb, %s)"
-    claimed, *_, page = _patiently(connection, sql, *key, wanted, worker, CLAIM_SECONDS, *key, wanted, most)
+    params = *key, wanted, worker, CLAIM_SECONDS, *key, wanted, most
+    claimed, *_, page = _patiently(connection, sql, *params, opening=opening)
     if claimed is None or page is None:
         return None
     abandoned, last_id, *trouble = claimed
@@ -161,14 +167,16 @@ def bury(
     return None if job is None else int(job)
 
 
-def _patiently(connection: BaseDatabaseWrapper, sql: str, *params: object) -> list[Any]:
+def _patiently(
+    connection: BaseDatabaseWrapper, sql: str, *params: object, opening: str = _LIFT_TIMEOUTS
+) -> list[Any]:
     """The first row of each statement's result. The project's timeouts are for its own statements."""
     connection.ensure_connection()
     connection.validate_no_broken_transaction()
     # Only a cursor that binds on the client can send several statements at once.
     with connection.wrap_database_errors, psycopg.ClientCursor(connection.connection) as cursor:
-        cursor.execute(f"{_LIFT_TIMEOUTS}; {sql}; {_RESTORE_TIMEOUTS}", params)
+        cursor.execute(f"{opening}; {sql}; {_RESTORE_TIMEOUTS}", params)
         found = []
         while cursor.nextset():
             found.append(cursor.fetchone() if cursor.rowcount > 0 else None)
-    return found[:-1]
+    return found[opening.count(";") : -1]
