@@ -1,5 +1,6 @@
 """A worker's statements, one at a time, so that a test can put them in any order."""
 
+import json
 import threading
 import time
 from concurrent.futures import Future
@@ -7,7 +8,7 @@ from contextlib import contextmanager
 
 from django.db import connection, connections, transaction
 
-from django_pgjobs import codec
+from django_pgjobs import codec, get_job
 from django_pgjobs.models import Dependency, Job, RuleKey, RuleState, Ticket
 from django_pgjobs.store import outcomes, workers
 from django_pgjobs.store.claims import Claimer
@@ -80,6 +81,18 @@ def status(handle):
 def scalar(sql, *params):
     with connection.cursor() as cursor:
         return cursor.execute(sql, params).fetchone()[0]
+
+
+def through_sql(function, *calls):
+    """All in one statement, and so at one moment."""
+    sql = "SELECT array_agg(pgjobs_enqueue(%s, call)) FROM jsonb_array_elements(%s::jsonb) call"
+    arguments = json.dumps([{"key": key, "value": value} for key, value in calls])
+    return [get_job(job_id) for job_id in scalar(sql, function.name, arguments)]
+
+
+def route(hand, function, handle):
+    run = function.prepare(**hand.arguments[handle.id]).run
+    hand.record(hand_back(handle.id, hand.tokens[handle.id], route=run))
 
 
 def sweep():

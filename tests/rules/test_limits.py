@@ -58,6 +58,11 @@ def hourly(key=0):
     pass
 
 
+@job(rules=[Rate(1, per=10**9, key="{key}"), Debounce(0.001, key="{name}")])
+def debounced_rate(name, key):
+    pass
+
+
 @job(rules=[Rate(3, per=0.2)])
 def paced():
     pass
@@ -298,6 +303,17 @@ def test_a_job_that_is_handed_back_unstarted_has_not_used_its_rate(hand):
         hand.hand_back(first.id, options={"unused_start": hand.counted_at[first.id]})
         assert hand.claim() == ids(first)
     hand.retry(first.id, delay=0)
+    assert hand.claim() == []
+
+
+def test_an_unused_start_is_not_given_back_to_another_key(hand):
+    debounced_rate.enqueue("a", "spent")
+    hand.succeed(*until(hand.claim))
+    moved = debounced_rate.enqueue("b", "free")
+    until(hand.claim)
+    hand.hand_back(moved.id, options={"unused_start": hand.counted_at[moved.id]})
+    assert debounced_rate.enqueue("b", "spent") == moved
+    until(lambda: scalar("SELECT run_at < clock_timestamp() FROM pgjobs_job"))
     assert hand.claim() == []
 
 

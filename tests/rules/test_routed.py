@@ -1,17 +1,15 @@
 """Merging jobs that were enqueued through SQL, and so got their rules from a worker."""
 
 import datetime as dt
-import json
 
 import pytest
 from django.db import transaction
 
-from django_pgjobs import Debounce, Ordered, Throttle, Unique, get_job, job
+from django_pgjobs import Debounce, Ordered, Throttle, Unique, job
 from django_pgjobs.models import Job, Ticket
-from django_pgjobs.store.records import hand_back
 from django_pgjobs.testing import drain
 from tests.app.models import Note
-from tests.rules.support import elsewhere, ids, scalar, status
+from tests.rules.support import elsewhere, ids, route, status, through_sql
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -28,18 +26,6 @@ def _job(name, *rules):
 unique = _job("unique", Unique(key="{key}"), Ordered())
 throttled = _job("throttled", Throttle(3600, key="{key}"))
 debounced = _job("debounced", Debounce(3600, key="{key}"))
-
-
-def through_sql(function, *calls):
-    """All in one statement, and so at one moment."""
-    sql = "SELECT array_agg(pgjobs_enqueue(%s, call)) FROM jsonb_array_elements(%s::jsonb) call"
-    arguments = json.dumps([{"key": key, "value": value} for key, value in calls])
-    return [get_job(job_id) for job_id in scalar(sql, function.name, arguments)]
-
-
-def route(hand, function, handle):
-    run = function.prepare(**hand.arguments[handle.id]).run
-    hand.record(hand_back(handle.id, hand.tokens[handle.id], route=run))
 
 
 @pytest.mark.parametrize(("function", "kept"), [(unique, 1), (throttled, 1), (debounced, 3)])

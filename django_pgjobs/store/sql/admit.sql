@@ -22,24 +22,34 @@ END $$;
 CREATE OR REPLACE FUNCTION pgjobs_admit(ids bigint[], token bigint, start_by bigint) RETURNS bigint[]
 LANGUAGE plpgsql AS $$
 DECLARE
+    doubtful bigint[];
+    twins bigint[];
     refused bigint[];
     refusals jsonb[];
     put_off bigint[];
     -- The keys of jobs that stop short of them, and so must pass on any wake-up that they were given.
     forgone text[];
 BEGIN
-    -- Twins go first, since one may merge into another job of this claim.
-    SELECT array_agg(id), array_agg(refusal) INTO refused, refusals
-    FROM (SELECT id, rules, expires_at FROM pgjobs_job
-          WHERE id = ANY (ids) AND (
-              expires_at <= statement_timestamp()
-              OR rules @? '$[*] ? (@.kind == "twin" || @.kind == "debounce" || @.kind == "parents")') IS TRUE
-          ORDER BY rules @> '[{"kind": "twin"}]' DESC NULLS LAST) job,
-        pgjobs_refusal(id, rules, expires_at, token) refusal
-    WHERE refusal IS NOT NULL;
+    SELECT array_agg(id), array_agg(id ORDER BY id) FILTER (WHERE rules @> '[{"kind": "twin"}]') INTO doubtful, twins
+    FROM pgjobs_job WHERE id = ANY (ids) AND (
+        expires_at <= statement_timestamp()
+        OR rules @? '$[*] ? (@.kind == "twin" || @.kind == "debounce" || @.kind == "parents")') IS TRUE;
+    -- Every twin is settled before any job is checked, since one may merge into another job of this claim.
+    IF twins IS NOT NULL THEN
+        forgone := ARRAY(SELECT key FROM pgjobs_job, pgjobs_claim_keys(rules) WHERE id = ANY (twins));
+        SELECT array_agg(twin), array_agg(refusal) INTO refused, refusals
+        FROM unnest(twins) twin, pgjobs_settle_twin(twin, token) refusal WHERE refusal IS NOT NULL;
+        doubtful := ARRAY(SELECT unnest(doubtful) EXCEPT SELECT unnest(refused));
+    END IF;
+    IF doubtful IS NOT NULL THEN
+        SELECT refused || array_agg(id), refusals || array_agg(refusal) INTO refused, refusals
+        FROM pgjobs_job, pgjobs_refusal(id, rules, expires_at) refusal
+        WHERE id = ANY (doubtful) AND refusal IS NOT NULL;
+    END IF;
 
     IF refused IS NOT NULL THEN
-        SELECT array_agg(job), array_agg(key) INTO put_off, forgone FROM unnest(refused, refusals) given (job, refusal),
+        SELECT array_agg(job), forgone || array_agg(key) INTO put_off, forgone
+        FROM unnest(refused, refusals) given (job, refusal),
             pgjobs_claim_keys((SELECT rules FROM pgjobs_job WHERE id = job))
         WHERE NOT refusal ?| '{waiting_for, outcome}';
         PERFORM pgjobs_unclaim(refused, refusals);
@@ -49,16 +59,13 @@ BEGIN
     RETURN refused || pgjobs_take_keys(ids, put_off, forgone, token, start_by);
 END $$;
 
--- Every check but the limits. Returns NULL if the job passes.
-CREATE OR REPLACE FUNCTION pgjobs_refusal(job bigint, rules jsonb, expiry timestamptz, token bigint) RETURNS jsonb
+-- Every check but those of twins and limits. Returns NULL if the job passes.
+CREATE OR REPLACE FUNCTION pgjobs_refusal(job bigint, rules jsonb, expiry timestamptz) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
     refusal jsonb;
 BEGIN
-    IF rules @> '[{"kind": "twin"}]' THEN
-        refusal := pgjobs_settle_twin(job, token);
-    END IF;
-    IF refusal IS NULL AND rules @> '[{"kind": "debounce"}]' THEN
+    IF rules @> '[{"kind": "debounce"}]' THEN
         PERFORM pgjobs_catch_up(ARRAY[job]);
         SELECT CASE WHEN run_at > statement_timestamp() THEN '{}' END, expires_at INTO refusal, expiry
         FROM pgjobs_job WHERE id = job;
@@ -85,7 +92,11 @@ DECLARE
 BEGIN
     FOR ending IN
         SELECT refusal ->> 'outcome' AS outcome, array_agg(id) AS jobs FROM unnest(ids, refusals) given (id, refusal)
-        WHERE refusal ? 'outcome' GROUP BY 1
+        WHERE refusal ? 'outcome'
+        -- A twin that ends with a large result goes alone, since `results` holds at most 256 MB.
+        GROUP BY 1, CASE WHEN refusal ->> 'outcome' = 'succeeded' THEN (
+            SELECT max(child_id) FROM pgjobs_dependency
+            WHERE child_id = given.id AND octet_length(result::text) > 10000) END
     LOOP
         results := NULL;
         IF ending.outcome = 'cancelled' THEN

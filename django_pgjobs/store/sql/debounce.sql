@@ -40,8 +40,10 @@ BEGIN
     new_rules := jsonb_path_query_array(new_rules, keyed);
     IF old_rules <> new_rules THEN
         PERFORM pgjobs_leave_rules(jsonb_build_array(jsonb_build_object('id', job, 'rules', old_rules)), 'pending');
+        -- An unused start was counted under the old keys, and must not be taken from the new ones.
         UPDATE pgjobs_job
-        SET waiting_for = NULL, rules = new_rules || jsonb_path_query_array(rules, '$[*] ? (!exists(@.key))')
+        SET waiting_for = NULL, options = options - 'unused_start',
+            rules = new_rules || jsonb_path_query_array(rules, '$[*] ? (!exists(@.key))')
         WHERE id = job;
         PERFORM pgjobs_take_tickets(ARRAY[job]);
     END IF;

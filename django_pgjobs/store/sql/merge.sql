@@ -87,6 +87,7 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
 $$;
 
 -- Says whether a job is `unstarted` (the claim `token` does not count), `begun` or `ended`; or `unknown`.
+-- An unstarted job that is past its expiry is `overdue`.
 -- An unstarted job cannot start before this transaction ends, because claims skip a row that has this lock,
 -- and so it will see what the transaction wrote. With `even_if_begun`, nor can one that awaits a retry.
 CREATE OR REPLACE FUNCTION pgjobs_hold(job bigint, token bigint, even_if_begun boolean) RETURNS text
@@ -101,11 +102,13 @@ BEGIN
         FOR KEY SHARE SKIP LOCKED;
         held := FOUND;
         -- Read again: a claim may have committed in the meantime.
-        SELECT claim, started_at IS NULL AS unstarted INTO seen FROM pgjobs_job WHERE id = job;
+        SELECT claim, expires_at, CASE WHEN claim = token THEN attempts = 1 AND (options ? 'began') IS NOT TRUE
+                                       ELSE started_at IS NULL END AS unstarted
+        INTO seen FROM pgjobs_job WHERE id = job;
         IF NOT FOUND THEN
             RETURN 'ended';
-        ELSIF seen.claim = token OR (held AND seen.unstarted) THEN
-            RETURN 'unstarted';
+        ELSIF seen.unstarted AND (held OR seen.claim = token) THEN
+            RETURN CASE WHEN seen.expires_at <= clock_timestamp() THEN 'overdue' ELSE 'unstarted' END;
         ELSIF seen.claim IS NOT NULL AND even_if_begun AND pgjobs_has_fixed_snapshot() THEN
             RETURN 'unknown';
         ELSIF held OR seen.claim IS NOT NULL OR NOT (even_if_begun OR seen.unstarted) THEN
@@ -134,7 +137,9 @@ BEGIN
         IF stage = 'unknown' THEN
             RETURN 0;
         END IF;
+        -- A merge moves the expiry of a debounced job.
         CONTINUE WHEN NOT (rule.kind = 'throttle' OR stage = 'unstarted'
+                           OR (stage = 'overdue' AND rule.kind = 'debounce')
                            OR (stage = 'begun' AND rule.while_running IS TRUE));
         IF rule.kind = 'debounce' AND NOT pgjobs_is_outdated(rule.state, run, moment) THEN
             PERFORM pgjobs_save_key(rule.key, pgjobs_debounce(rule.state, run, moment, rule.micros));

@@ -70,18 +70,37 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- For a job that has just been routed as `run`. If its keys are busy, it stays a twin until its claim.
+-- That comes at once, or the job that it should merge into could start first; the twin remembers when it is `due`.
 CREATE OR REPLACE FUNCTION pgjobs_merge_routed(job bigint, run jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    UPDATE pgjobs_job SET rules = pgjobs_as_twin(run, pgjobs_micros(created_at)) -> 'rules' WHERE id = job;
+    UPDATE pgjobs_job SET rules = pgjobs_as_twin(run, pgjobs_micros(created_at)) -> 'rules'
+    WHERE id = job AND cancel_requested IS NOT TRUE;
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
     -- A quiet period begins now, since later enqueues of its key may still be waiting to be routed.
     IF run ? 'delay' THEN
         PERFORM pgjobs_postpone(job, NULL, statement_timestamp() + (run -> 'delay')::float8 * interval '1 second');
     END IF;
-    PERFORM pgjobs_settle_twin(job, NULL);
+    IF pgjobs_settle_twin(job, NULL) ? 'run_at' THEN
+        UPDATE pgjobs_job
+        SET run_at = least(run_at, statement_timestamp()), rules = jsonb_set(rules, '{-1, due}', to_jsonb(run_at))
+        WHERE id = job;
+    END IF;
 END $$;
 
--- For a worker, which waits for no lock: NULL if the twin now holds its keys, or else a refusal.
+-- Whether one of `jobs` could be held up by the twin's children: as their descendant, or behind them in a line.
+-- The twin then must not wait for it, so both run.
+CREATE OR REPLACE FUNCTION pgjobs_may_wait_for(jobs bigint[], twin bigint) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM pgjobs_dependency WHERE parent_id = twin) AND EXISTS (
+        SELECT FROM pgjobs_job
+        WHERE id = ANY (jobs) AND (id > twin AND rules @? '$[*] ? (@.kind == "parents" || @.kind == "ordered")') IS TRUE);
+END $$;
+
+-- For a worker, which waits for no lock: NULL if the twin is now an ordinary job that is due, or else a refusal.
 CREATE OR REPLACE FUNCTION pgjobs_settle_twin(twin bigint, token bigint) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -90,6 +109,7 @@ DECLARE
     holders bigint[];
     locked int;
     other bigint;
+    due timestamptz;
 BEGIN
     SELECT jsonb_path_query_first(rules, '$[*] ? (@.kind == "twin")') || jsonb_build_object(
         'id', id, 'arguments', kwargs::text, 'rules', jsonb_path_query_array(rules, '$[*] ? (@.kind != "twin")'))
@@ -107,16 +127,18 @@ BEGIN
             + least((clock_timestamp() - pgjobs_moment(moment)) / 100, interval '1 second'));
     END IF;
 
-    -- A later job that has parents may be waiting for the twin, which then must not wait for it.
-    IF NOT EXISTS (SELECT FROM pgjobs_job WHERE id = ANY (holders) AND id > twin AND rules @> '[{"kind": "parents"}]')
-    THEN
+    IF NOT pgjobs_may_wait_for(holders, twin) THEN
         other := pgjobs_merge(run, moment, token);
+        IF other IS NULL THEN
+            PERFORM pgjobs_save_key(key, pgjobs_occupied(kind, twin, moment, micros, max_micros))
+            FROM pgjobs_merge_rules(run);
+        END IF;
     END IF;
     IF other IS NULL THEN
-        PERFORM pgjobs_save_key(key, pgjobs_occupied(kind, twin, moment, micros, max_micros))
-        FROM pgjobs_merge_rules(run);
-        UPDATE pgjobs_job SET rules = nullif(run -> 'rules', '[]') WHERE id = twin;
-        RETURN NULL;
+        UPDATE pgjobs_job
+        SET rules = nullif(run -> 'rules', '[]'), run_at = greatest(run_at, (run ->> 'due')::timestamptz)
+        WHERE id = twin RETURNING run_at INTO due;
+        RETURN CASE WHEN due > statement_timestamp() THEN '{}' END;
     END IF;
     PERFORM pgjobs_leave_rules(jsonb_build_array(run), 'pending');
     UPDATE pgjobs_job SET expires_at = NULL, run_at = least(run_at, statement_timestamp()),
