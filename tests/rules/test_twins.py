@@ -154,3 +154,12 @@ def test_many_twins_with_a_large_result_do_not_fail_their_claim(hand):
     assert hand.claim() == []
     assert not Job.objects.exists()
     assert len(twins[-1].wait(0)) == len(result)
+
+
+def test_a_debounced_twin_merges_before_the_other_job_is_due(hand):
+    with fixed_snapshot():
+        first = elsewhere(patient.enqueue, 1, "old")
+        twin = patient.enqueue(1, "new")
+    assert hand.claim() == []
+    assert Job.objects.get(id=first.id).kwargs["value"] == "new"
+    assert status(twin) == "waiting"

@@ -74,6 +74,9 @@ BEGIN
             pgjobs_merge_rules(run)
         WHERE given.holder IS NULL;
     END IF;
+    IF 0 = ANY (holders) THEN
+        PERFORM pgjobs_hasten_twins(array_agg(job)) FROM unnest(holders, ids) given (holder, job) WHERE given.holder = 0;
+    END IF;
     RETURN ids;
 END $$;
 

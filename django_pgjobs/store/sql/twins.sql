@@ -69,8 +69,16 @@ LANGUAGE sql STABLE AS $$
                                      || jsonb_build_object('kind', 'twin', 'merge', run -> 'merge', 'at', moment))
 $$;
 
+-- Has twins claimed at once, or the jobs that they should merge into could start first. The twin's entry, which
+-- is the last of its rules, remembers when it is `due`.
+CREATE OR REPLACE FUNCTION pgjobs_hasten_twins(twins bigint[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE pgjobs_job SET run_at = statement_timestamp(), rules = jsonb_set(rules, '{-1, due}', to_jsonb(run_at))
+    WHERE id = ANY (twins) AND (run_at > statement_timestamp()) IS TRUE;
+END $$;
+
 -- For a job that has just been routed as `run`. If its keys are busy, it stays a twin until its claim.
--- That comes at once, or the job that it should merge into could start first; the twin remembers when it is `due`.
 CREATE OR REPLACE FUNCTION pgjobs_merge_routed(job bigint, run jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -84,9 +92,7 @@ BEGIN
         PERFORM pgjobs_postpone(job, NULL, statement_timestamp() + (run -> 'delay')::float8 * interval '1 second');
     END IF;
     IF pgjobs_settle_twin(job, NULL) ? 'run_at' THEN
-        UPDATE pgjobs_job
-        SET run_at = least(run_at, statement_timestamp()), rules = jsonb_set(rules, '{-1, due}', to_jsonb(run_at))
-        WHERE id = job;
+        PERFORM pgjobs_hasten_twins(ARRAY[job]);
     END IF;
 END $$;
 
