@@ -1,19 +1,15 @@
 """A process that runs jobs."""
 
 import gc
-import logging
-import os
 import threading
 
 from django.db import connections
 
 from django_pgjobs.signals import worker_started
-from django_pgjobs.worker import processes
+from django_pgjobs.worker import logs, processes
 from django_pgjobs.worker.board import Board, Phase
 from django_pgjobs.worker.config import Config
 from django_pgjobs.worker.dispatcher import Dispatcher
-
-logger = logging.getLogger("django_pgjobs.worker")
 
 
 def main(config: Config, worker: int, process: int, board: Board) -> None:
@@ -27,8 +23,7 @@ def main(config: Config, worker: int, process: int, board: Board) -> None:
         try:
             dispatcher.run()
         except BaseException:
-            logger.critical("The dispatcher failed", exc_info=True)
-            os._exit(1)
+            logs.die("The dispatcher failed")
         dispatcher.threads.stop()
 
     processes.handle_stop_signals(stop)

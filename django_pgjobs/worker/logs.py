@@ -1,7 +1,9 @@
 """Where a worker's log records go: to standard error, and to Sentry if the project uses it."""
 
 import logging
+import os
 import sys
+from typing import NoReturn
 
 # The loggers that write a line for each job. The last two are those of `django.tasks` and its backport.
 _PER_JOB = ("django_pgjobs.jobs", "django.tasks", "django_tasks")
@@ -42,3 +44,12 @@ def flush() -> None:
     if sentry_sdk := sys.modules.get("sentry_sdk"):
         sentry_sdk.flush()
     logging.shutdown()
+
+
+def die(message: str) -> NoReturn:
+    """Log the current exception and end the process, from any thread. The supervisor gives its jobs back."""
+    try:
+        logging.getLogger("django_pgjobs.worker").critical(message, exc_info=True)
+        flush()
+    finally:
+        os._exit(1)

@@ -2,19 +2,16 @@
 
 import functools
 import itertools
-import logging
-import os
 import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 
 from django_pgjobs.jobs.attempt import Attempt
+from django_pgjobs.worker import logs
 from django_pgjobs.worker.alarm import Alarm
 from django_pgjobs.worker.board import Board
 from django_pgjobs.worker.seat import Seat, Work
-
-logger = logging.getLogger("django_pgjobs.worker")
 
 
 class Threads:
@@ -51,9 +48,7 @@ class Threads:
                     self._alarm.ring()
             seat.connections.close()
         except BaseException:
-            # The supervisor gives this process's jobs back, which a thread that died alone could not.
-            logger.critical("A job thread failed", exc_info=True)
-            os._exit(1)
+            logs.die("A job thread failed")
 
     def _next(self, seat: Seat) -> Work | None:
         for idle_seconds in itertools.count(1):

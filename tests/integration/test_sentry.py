@@ -92,3 +92,24 @@ def test_a_tasks_error_reaches_sentry_without_its_secret(reported, settings, log
     assert [e["exception"]["values"][0]["type"] for e in events if "exception" in e] == ["TypeError"]
     assert "ValueError" in json.dumps(events)
     assert "hunter2" not in json.dumps(events)
+
+
+BREAKS_ONCE = """
+from pathlib import Path
+from django.apps import AppConfig
+
+class Config(AppConfig):
+    name = "breaker"
+
+    def ready(self):
+        from django_pgjobs.worker.dispatcher import Dispatcher
+        run, mark = Dispatcher.run, Path(__file__).with_name("broken")
+        Dispatcher.run = lambda self: run(self) if mark.exists() else (mark.touch(), 1 / 0)
+"""
+
+
+def test_a_process_that_fails_says_so_before_it_exits(reported, settings, tmp_path, monkeypatch):
+    (tmp_path / "breaker.py").write_text(BREAKS_ONCE)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    events = reported(settings={"INSTALLED_APPS": [*settings.INSTALLED_APPS, "breaker.Config"]})
+    assert "The dispatcher failed" in [event["logentry"]["message"] for event in events]

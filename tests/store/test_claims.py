@@ -15,7 +15,7 @@ from django_pgjobs.store.claims import Claimer
 from django_pgjobs.store.outcomes import Successes
 from django_pgjobs.store.records import Outcome, hand_back
 from tests.app.jobs import echo, noop
-from tests.support import connect
+from tests.support import connect, until
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -245,6 +245,19 @@ def test_a_large_claim_that_never_ends_holds_up_no_other(cursor, open_connection
     assert [job for job, _ in take(claimer, cursor, 400)] == ids[300:]
     frozen.rollback()
     assert [job for job, _ in take(claimer, cursor, 400)] == ids[:300]
+
+
+def test_a_large_claim_under_a_poolers_stricter_isolation_does_not_fail(cursor, open_connection):
+    enqueue_many(noop.prepare() for _ in range(600))
+    first, strict = open_connection(), open_connection(autocommit=True)
+    strict.execute("SET default_transaction_isolation = 'repeatable read'")
+    take(Claimer(1, 1), first.cursor(), 300)
+    waiting = "SELECT FROM pg_locks WHERE pid = %s AND NOT granted"
+    with ThreadPoolExecutor(1) as thread:
+        taken = thread.submit(take, Claimer(1, 2), strict.cursor(), 300)
+        until(lambda: taken.done() or cursor.execute(waiting, [strict.info.backend_pid]).fetchall())
+        first.commit()
+        assert len(taken.result()) == 300
 
 
 def test_claims_of_every_size_at_once_take_each_job_once(cursor, open_connection):

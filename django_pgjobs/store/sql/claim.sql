@@ -148,7 +148,8 @@ DECLARE
     visits text[] := '{}';
     texts text[] := '{}';
 BEGIN
-    IF (lanes -> 0 -> 'quota')::int >= 200 THEN
+    -- Behind a pooler the role's isolation level stands, and a stricter one would keep its snapshot through the wait.
+    IF (lanes -> 0 -> 'quota')::int >= 200 AND current_setting('transaction_isolation') = 'read committed' THEN
         PERFORM pgjobs_await_turn(lanes -> 0 ->> 'queue');
     END IF;
     FOR lane IN SELECT * FROM jsonb_to_recordset(lanes) AS (queue text, priority smallint, quota int, spans jsonb)
