@@ -48,8 +48,9 @@ class Hand:
         if wake:
             outcomes.wake(self.cursor, keys)
 
-    def succeed(self, job_id, result=None, wake=True):
-        self.record(Outcome(job_id, self.tokens[job_id], "succeeded", result=codec.encode(result)), wake)
+    def succeed(self, job_id, result=None, wake=True, keep=True):
+        token = self.tokens[job_id]
+        self.record(Outcome(job_id, token, "succeeded", result=codec.encode(result), keep=keep), wake)
 
     def retry(self, job_id, delay=3600):
         self.record(Outcome(job_id, self.tokens[job_id], "pending", delay=delay, error=Error("E", "")))

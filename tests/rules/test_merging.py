@@ -6,7 +6,7 @@ import threading
 from decimal import Decimal
 
 import pytest
-from django.db import connection, transaction
+from django.db import OperationalError, connection, transaction
 from django.db.models import F
 
 from django_pgjobs import Concurrency, Debounce, Ordered, Throttle, Unique, enqueue_many, job
@@ -127,13 +127,13 @@ def test_equal_arguments_are_one_key_however_they_are_spelled():
 
 
 @pytest.mark.parametrize("way_back", ["retry", "snooze", "crash", "die"])
-def test_a_job_that_has_started_comes_back_beside_its_twin(hand, way_back):
+def test_a_job_that_has_started_comes_back_beside_the_next_of_its_key(hand, way_back):
     first = unique.enqueue(1)
     assert hand.claim() == ids(first)
-    twin = unique.using(run_after=3600).enqueue(1)
+    second = unique.using(run_after=3600).enqueue(1)
     getattr(hand, way_back)(first.id)
     first.retry()
-    assert unique.enqueue(1) == twin != first
+    assert unique.enqueue(1) == second != first
     assert hand.claim() == ids(first)
 
 
@@ -168,15 +168,15 @@ def test_while_running_keeps_the_key_until_the_job_ends(hand, ending):
     assert exclusive.enqueue(1) != first
 
 
-def test_a_retried_dead_job_does_not_run_beside_its_exclusive_twin(hand):
+def test_a_retried_dead_job_does_not_run_beside_the_job_that_has_its_key(hand):
     dead = exclusive.enqueue(1)
     hand.claim()
     hand.die(dead.id)
-    twin = exclusive.enqueue(1)
-    assert hand.claim() == ids(twin)
+    second = exclusive.enqueue(1)
+    assert hand.claim() == ids(second)
     dead.retry()
     assert hand.claim() == []
-    hand.succeed(twin.id)
+    hand.succeed(second.id)
     assert hand.claim() == ids(dead)
 
 
@@ -379,6 +379,21 @@ def test_a_fixed_snapshot_does_not_merge_into_a_job_that_has_run(hand, merging, 
     assert until(hand.claim) == ids(second) != ids(first)
 
 
+@pytest.mark.parametrize("locked_by", ["a merge", "a twin"])
+def test_a_fixed_snapshot_does_not_double_a_job_whose_key_was_locked_but_never_used(hand, locked_by):
+    with transaction.atomic():
+        two_keys.enqueue("other", "shared")
+        if locked_by == "a twin":
+            elsewhere(impatiently, two_keys.enqueue, "key", "shared")
+    if locked_by == "a merge":
+        two_keys.enqueue("key", "shared")
+    control.cancel(list(Job.objects.values_list("id", flat=True)))
+    with fixed_snapshot():
+        first = elsewhere(two_keys.enqueue, "key", 1)
+        two_keys.enqueue("key", 2)
+    assert hand.claim() == ids(first)
+
+
 def test_a_fixed_snapshot_merges_at_once_into_a_job_that_it_sees():
     first = unique.enqueue(1)
     with fixed_snapshot():
@@ -418,10 +433,11 @@ def test_max_wait_bounds_the_postponement():
     assert Job.objects.get().run_at - due < dt.timedelta(seconds=0.25)
 
 
-def test_the_other_keys_of_a_debounced_job_follow_its_arguments():
+def test_the_other_keys_of_a_debounced_job_follow_its_arguments(hand):
     patient.enqueue(1, line="old")
     patient.enqueue(1, line="new")
     assert Ticket.objects.get().key.endswith(":new")
+    assert hand.claim() == []
     assert "old" not in str(Job.objects.get().rules)
 
 
@@ -444,6 +460,18 @@ def test_sensitive_arguments_leave_a_keys_state_with_their_job(hand, fate):
         assert scalar("SELECT ended FROM pgjobs_expire(10)") == 1
     else:
         (*parents, handle)[0].cancel()
+    assert "hunter" not in str([*RuleState.objects.values(), *ArchivedJob.objects.values()])
+
+
+@pytest.mark.parametrize("seen", [100, 101, 102])
+def test_a_cancel_from_a_stale_snapshot_fails_rather_than_leave_arguments_with_the_key(seen):
+    with transaction.atomic():
+        handle, *_ = [debounced_secret.enqueue(1, "early") for _ in range(seen)]
+    with fixed_snapshot():
+        elsewhere(debounced_secret.enqueue, 1, "hunter")
+        with pytest.raises(OperationalError, match="could not serialize"), transaction.atomic():
+            handle.cancel()
+    assert handle.cancel()
     assert "hunter" not in str([*RuleState.objects.values(), *ArchivedJob.objects.values()])
 
 

@@ -52,9 +52,9 @@ class History:
             for kind, key, parents, priority in calls
         )
         for handle, (kind, key, parents, _) in zip(handles, calls, strict=True):
-            twin = self.unstarted_unique.get(key) if kind == "unique" else None
-            if twin in live and twin not in self.started:
-                assert handle.id == twin
+            holder = self.unstarted_unique.get(key) if kind == "unique" else None
+            if holder in live and holder not in self.started:
+                assert handle.id == holder
                 continue
             assert handle.id not in self.handles
             live.add(handle.id)

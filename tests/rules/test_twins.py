@@ -6,8 +6,9 @@ import pytest
 from django.db import transaction
 from django.db.models import F
 
-from django_pgjobs import Debounce, Ordered, Throttle, Unique, job
-from django_pgjobs.models import Job, RuleState
+from django_pgjobs import Debounce, Ordered, Throttle, Unique, enqueue_many, job
+from django_pgjobs.jobs import control
+from django_pgjobs.models import ArchivedJob, Job, RuleState
 from tests.app.jobs import noop
 from tests.rules.support import elsewhere, fixed_snapshot, ids, route, scalar, status, through_sql
 from tests.support import until
@@ -28,6 +29,19 @@ in_line = _job("in_line", Unique(key="{key}"), Ordered())
 throttled = _job("throttled", Throttle(3600, key="{key}"))
 debounced = _job("debounced", Debounce(0.001, key="{key}"), sensitive=["value"])
 patient = _job("patient", Debounce(3600, key="{key}"), expires=60)
+traceless = _job("traceless", Throttle(3600, key="{key}"), archive=False)
+moving = _job("moving", Debounce(3600, key="{key}"), Ordered(key="{value}", group="moving"), expires=60)
+behind = _job("behind", Ordered(key="{value}", group="moving"))
+
+# Has each statement that may wait for a key send a notice.
+ANNOUNCE_WAITS = """
+    ALTER FUNCTION pgjobs_try_keys RENAME TO quietly_try_keys;
+    CREATE FUNCTION pgjobs_try_keys(names text[], patience text) RETURNS boolean LANGUAGE plpgsql AS $$
+    BEGIN
+        RAISE WARNING 'may wait';
+        RETURN quietly_try_keys(names, patience);
+    END $$
+"""
 
 
 def until_all_are_due():
@@ -163,3 +177,81 @@ def test_a_debounced_twin_merges_before_the_other_job_is_due(hand):
     assert hand.claim() == []
     assert Job.objects.get(id=first.id).kwargs["value"] == "new"
     assert status(twin) == "waiting"
+
+
+def twins_of(function, keys):
+    """For keys that another transaction holds."""
+    with transaction.atomic():
+        scalar("SELECT set_config('lock_timeout', '1ms', true)")
+        return enqueue_many(function.prepare(key, 0) for key in keys)
+
+
+@pytest.mark.parametrize("keys_were_used", [False, True])
+def test_a_claim_waits_for_few_of_the_keys_that_an_open_transaction_holds(hand, keys_were_used):
+    keys, waits = range(300), []
+    if keys_were_used:
+        control.cancel(ids(*enqueue_many(unique.prepare(key, 0) for key in keys)))
+    hand.connection.add_notice_handler(waits.append)
+    with transaction.atomic():
+        enqueue_many(unique.prepare(key, 0) for key in keys)
+        elsewhere(twins_of, unique, keys)
+        unrelated = elsewhere(noop.enqueue)
+        hand.claimer.look(hand.cursor)
+        with hand.connection.transaction(force_rollback=True):
+            hand.cursor.execute(ANNOUNCE_WAITS)
+            batch = next(hand.claimer.claim(hand.cursor, 1000))
+    assert [job.id for job in batch.jobs] == ids(unrelated)
+    assert len(waits) <= (0 if keys_were_used else 30)
+
+
+def test_a_twin_whose_key_comes_free_runs_while_others_are_still_busy(hand):
+    with transaction.atomic():
+        enqueue_many(unique.prepare(key, 0) for key in range(20))
+        with transaction.atomic():
+            unique.enqueue(20, 0)
+            *_, freed = elsewhere(twins_of, unique, range(21))
+            assert hand.claim() == []
+            transaction.set_rollback(True)
+        assert until(hand.claim) == ids(freed)
+
+
+@pytest.mark.parametrize("ended_before", [False, True])
+def test_a_follower_of_a_job_that_is_not_archived_is_not_archived(hand, ended_before):
+    first, kept = traceless.enqueue(1, 0), throttled.enqueue(1, 0)
+    hand.claim()
+    if ended_before:
+        hand.succeed(first.id, keep=False)
+    (follower,), (kept_follower,) = routed(hand, traceless, (1, 0)), routed(hand, throttled, (1, 0))
+    if not ended_before:
+        hand.succeed(first.id, keep=False)
+    hand.succeed(kept.id)
+    assert hand.claim() == []
+    assert status(follower) == "succeeded"
+    assert sorted(ArchivedJob.objects.values_list("id", flat=True)) == ids(kept, kept_follower)
+
+
+@pytest.mark.parametrize("how", ["enqueue", "open transaction", "many", "routing", "twin", "then cancel"])
+def test_a_debounced_job_wakes_the_line_that_it_moves_out_of(hand, how):
+    first = moving.using(run_after=7200).enqueue(1, "old")
+    due, expiry = Job.objects.values_list("run_at", "expires_at").get()
+    second = behind.enqueue(2, "old")
+    if how != "open transaction":
+        assert hand.claim() == []
+    if how == "routing":
+        routed(hand, moving, (1, "new"))
+    elif how == "twin":
+        with fixed_snapshot():
+            elsewhere(moving.enqueue, 1, "old")
+            assert moving.enqueue(1, "new") != first
+    else:
+        with transaction.atomic():
+            for value in [*range(150), "new", "new"] if how == "many" else ["new"]:
+                moving.enqueue(1, value)
+            assert hand.claim() == []
+    if how == "then cancel":
+        first.cancel()
+    assert hand.claim() == ids(second)
+    if how != "then cancel":
+        row = Job.objects.get(id=first.id)
+        assert (row.run_at, row.expires_at, row.kwargs["value"]) == (due, expiry, "new")
+        assert [rule["kind"] for rule in row.rules] == ["debounce", "ordered"]

@@ -55,7 +55,7 @@ class RuleSet:
             if not rule.merges or isinstance(rule, Debounce):
                 claim[entry["key"]] = entry
             elif isinstance(rule, Unique) and rule.while_running:
-                # A dead job that is retried must not run beside its twin.
+                # A dead job that is retried must not run beside the job that has its key by then.
                 key = f"running/{entry['key']}"
                 claim[key] = {"kind": "concurrency", "limit": 1, "key": key}
         return list(claim.values()), merge

@@ -1,6 +1,6 @@
 -- The checks that a claim makes before it lets a job run: twins, `Debounce`, expiry, parents, and then limits.
 -- A refusal is an object. It may have the `waiting_for` that parks the job, the `run_at` that puts it off, or
--- the `outcome` that ends it.
+-- the `outcome` that ends it. The empty one, '{}', only undoes the claim: the job's row already says what is next.
 
 -- Undoes the claim of jobs.
 CREATE OR REPLACE FUNCTION pgjobs_unclaim(ids bigint[], refusals jsonb[]) RETURNS void
@@ -28,6 +28,7 @@ DECLARE
     refusals jsonb[];
     put_off bigint[];
     -- The keys of jobs that stop short of them, and so must pass on any wake-up that they were given.
+    -- Also the lines that jobs have left.
     forgone text[];
 BEGIN
     SELECT array_agg(id), array_agg(id ORDER BY id) FILTER (WHERE rules @> '[{"kind": "twin"}]') INTO doubtful, twins
@@ -42,6 +43,7 @@ BEGIN
         doubtful := ARRAY(SELECT unnest(doubtful) EXCEPT SELECT unnest(refused));
     END IF;
     IF doubtful IS NOT NULL THEN
+        forgone := forgone || pgjobs_take_vacated(doubtful);
         SELECT refused || array_agg(id), refusals || array_agg(refusal) INTO refused, refusals
         FROM pgjobs_job, pgjobs_refusal(id, rules, expires_at) refusal
         WHERE id = ANY (doubtful) AND refusal IS NOT NULL;
@@ -82,7 +84,7 @@ BEGIN
     RETURN refusal;
 END $$;
 
--- Archives the jobs whose refusals have an outcome. Returns their keys.
+-- Archives the jobs whose refusals have an outcome. Returns their keys. Only followers succeed without running.
 CREATE OR REPLACE FUNCTION pgjobs_end_unrun(ids bigint[], refusals jsonb[]) RETURNS text[]
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -91,10 +93,16 @@ DECLARE
     keys text[] := '{}';
 BEGIN
     FOR ending IN
-        SELECT refusal ->> 'outcome' AS outcome, array_agg(id) AS jobs FROM unnest(ids, refusals) given (id, refusal)
+        SELECT refusal ->> 'outcome' AS outcome,
+            -- A follower leaves a row only if its holder has one.
+            refusal ->> 'outcome' <> 'succeeded' OR EXISTS (
+                SELECT FROM pgjobs_dependency
+                WHERE child_id = given.id AND (SELECT true FROM pgjobs_archive WHERE id = parent_id LIMIT 1)) AS keep,
+            array_agg(id) AS jobs
+        FROM unnest(ids, refusals) given (id, refusal)
         WHERE refusal ? 'outcome'
-        -- A twin that ends with a large result goes alone, since `results` holds at most 256 MB.
-        GROUP BY 1, CASE WHEN refusal ->> 'outcome' = 'succeeded' THEN (
+        -- A follower that ends with a large result goes alone, since `results` holds at most 256 MB.
+        GROUP BY 1, 2, CASE WHEN refusal ->> 'outcome' = 'succeeded' THEN (
             SELECT max(child_id) FROM pgjobs_dependency
             WHERE child_id = given.id AND octet_length(result::text) > 10000) END
     LOOP
@@ -105,7 +113,7 @@ BEGIN
             SELECT jsonb_object_agg(child_id, result::text) INTO results
             FROM pgjobs_dependency WHERE child_id = ANY (ending.jobs);
         END IF;
-        keys := keys || (pgjobs_archive(ending.jobs, NULL, ending.outcome, results, true)).keys;
+        keys := keys || (pgjobs_archive(ending.jobs, NULL, ending.outcome, results, ending.keep)).keys;
     END LOOP;
     RETURN keys;
 END $$;

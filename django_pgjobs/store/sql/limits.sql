@@ -155,7 +155,8 @@ BEGIN
                 ELSE state #- ARRAY['starts', moment] END;
 END $$;
 
--- A job that a worker handed back unstarted has its counted start turned into a reservation.
+-- A job that a worker handed back unstarted has its counted start turned into a reservation. That serves
+-- only the current claim, which has the job: it lapses at the moment 0, and `pgjobs_take_keys` removes it.
 CREATE OR REPLACE FUNCTION pgjobs_take_back_starts(ids bigint[], names text[], states jsonb[]) RETURNS jsonb[]
 LANGUAGE plpgsql AS $$
 DECLARE

@@ -15,12 +15,16 @@ CREATE OR REPLACE FUNCTION pgjobs_insert_or_merge(batches jsonb) RETURNS json
 LANGUAGE plpgsql /* pinned plans */ AS $$
 DECLARE
     names text[] := ARRAY(SELECT jsonb_path_query(batches, 'strict $[*][*] ? (exists(@.merge)).merge[*].key') #>> '{}');
+    stateless jsonb;
 BEGIN
     IF NOT pgjobs_has_fixed_snapshot() THEN
         RETURN pgjobs_merge_batches(batches, pgjobs_wait_for_keys(names));
     END IF;
+    -- A fixed snapshot notices that a key or a state was replaced, but not that an old key got its first state.
+    SELECT coalesce(jsonb_object_agg(key, true), '{}') INTO stateless FROM pgjobs_rule_key old_key
+    WHERE key = ANY (names) AND (SELECT state FROM pgjobs_newest_state(old_key.key)) IS NULL;
     BEGIN
-        RETURN pgjobs_merge_batches(batches, pgjobs_wait_for_keys(names));
+        RETURN pgjobs_merge_batches(batches, stateless || coalesce(pgjobs_wait_for_keys(names), '{}'));
     EXCEPTION WHEN serialization_failure THEN
         -- A key has changed since the caller's snapshot, which will never show how.
         RETURN pgjobs_merge_batches(batches, (SELECT jsonb_object_agg(key_name, true) FROM unnest(names) key_name));
@@ -39,14 +43,17 @@ BEGIN
             FROM jsonb_array_elements(batches) runs);
 END $$;
 
--- The caller holds every key of the runs but those in the object `contested`.
+-- The caller holds every key of the runs but those in the object `contested`. A run that has one becomes a twin.
+-- Returns an id for each run, negated if the run merged into that job.
 CREATE OR REPLACE FUNCTION pgjobs_merge_batch(runs jsonb, contested jsonb) RETURNS bigint[]
 LANGUAGE plpgsql AS $$
 DECLARE
     moment bigint := pgjobs_micros(clock_timestamp());
-    -- What `pgjobs_merge` says of each run. Those whose keys have no state need not ask it.
+    cannot_tell constant bigint := 0;
+    -- For each run, the job that it merged into; NULL if it is to be a new job; `cannot_tell` if a twin.
+    -- Those whose keys have no state need not ask `pgjobs_merge`.
     holders bigint[] := ARRAY(
-        SELECT (SELECT CASE WHEN bool_or(contested ? key) THEN 0
+        SELECT (SELECT CASE WHEN bool_or(contested ? key) THEN cannot_tell
                             WHEN count(state) > 0 THEN pgjobs_merge(run, moment, NULL) END
                 FROM pgjobs_merge_rules(run) LEFT JOIN pgjobs_newest_state(key) ON true)
         FROM jsonb_array_elements(runs) run);
@@ -56,9 +63,9 @@ DECLARE
     ids bigint[] := '{}';
 BEGIN
     IF (0 < ALL (holders)) IS NOT TRUE THEN
-        SELECT pgjobs_insert(json_agg(CASE given.holder WHEN 0 THEN pgjobs_as_twin(run, moment) ELSE run END))
+        SELECT pgjobs_insert(json_agg(CASE given.holder WHEN cannot_tell THEN pgjobs_as_twin(run, moment) ELSE run END))
         INTO inserted FROM ROWS FROM (jsonb_array_elements(runs), unnest(holders)) given (run, holder)
-        WHERE coalesce(given.holder, 0) = 0;
+        WHERE given.holder IS NULL OR given.holder = cannot_tell;
     END IF;
     FOREACH holder IN ARRAY holders LOOP
         IF holder > 0 THEN
@@ -74,8 +81,9 @@ BEGIN
             pgjobs_merge_rules(run)
         WHERE given.holder IS NULL;
     END IF;
-    IF 0 = ANY (holders) THEN
-        PERFORM pgjobs_hasten_twins(array_agg(job)) FROM unnest(holders, ids) given (holder, job) WHERE given.holder = 0;
+    IF cannot_tell = ANY (holders) THEN
+        PERFORM pgjobs_hasten_twins(array_agg(job)) FROM unnest(holders, ids) given (holder, job)
+        WHERE given.holder = cannot_tell;
     END IF;
     RETURN ids;
 END $$;
@@ -125,7 +133,7 @@ BEGIN
 END $$;
 
 -- Merges an enqueue that was made at `moment` into the job that holds one of its keys, and returns that job.
--- Returns NULL if there is none, and 0 if it cannot tell.
+-- Returns NULL if there is none, and 0 (`cannot_tell`) if the job's row is busy or the snapshot may be stale.
 CREATE OR REPLACE FUNCTION pgjobs_merge(run jsonb, moment bigint, token bigint) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -146,10 +154,6 @@ BEGIN
                            OR (stage = 'begun' AND rule.while_running IS TRUE));
         IF rule.kind = 'debounce' AND NOT pgjobs_is_outdated(rule.state, run, moment) THEN
             PERFORM pgjobs_save_key(rule.key, pgjobs_debounce(rule.state, run, moment, rule.micros));
-        ELSIF jsonb_array_length(run -> 'merge') > 1 THEN
-            -- A caller with a fixed snapshot notices a change only to a state that exists.
-            PERFORM pgjobs_save_key(key, '{}') FROM pgjobs_merge_rules(run)
-            WHERE NOT EXISTS (SELECT FROM pgjobs_newest_state(key));
         END IF;
         RETURN job;
     END LOOP;

@@ -1,7 +1,8 @@
 -- An enqueue that cannot have its key. Two transactions may take the same keys in opposite orders, one with
 -- a fixed snapshot cannot see what became of a key, and one through SQL does not know its keys. None gets an
--- error: the job is inserted as a twin, and a worker does the merging. A twin that merges never runs: it
--- follows the other job, and ends with that job's result.
+-- error: the job is inserted as a twin, which is a job whose merging is still to be settled by a worker.
+-- If no job holds its keys then, it becomes an ordinary job. Otherwise it becomes a follower, which never runs:
+-- it waits for the holder as for a parent, and ends with the holder's result.
 
 -- Takes all of the keys or none, waiting no longer than `patience` for each. The SET clause restores the
 -- caller's own timeout.
@@ -106,7 +107,37 @@ BEGIN
         WHERE id = ANY (jobs) AND (id > twin AND rules @? '$[*] ? (@.kind == "parents" || @.kind == "ordered")') IS TRUE);
 END $$;
 
--- For a worker, which waits for no lock: NULL if the twin is now an ordinary job that is due, or else a refusal.
+-- How many twins this transaction has had to put off.
+CREATE OR REPLACE FUNCTION pgjobs_twins_put_off() RETURNS int
+LANGUAGE sql AS $$
+    SELECT coalesce(nullif(current_setting('pgjobs.twins_put_off', true), '')::int, 0)
+$$;
+
+-- Locks a twin's keys for a worker. Only a wait, of 1 ms at the least, tells whether an open transaction is
+-- creating a key. So the more twins were busy, the less likely the next is to try: n busy ones cost about ln(n)
+-- waits, and none is passed over for ever.
+CREATE OR REPLACE FUNCTION pgjobs_lock_twins_keys(names text[]) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF ARRAY(SELECT key FROM pgjobs_rule_key WHERE key = ANY (names)) @> names THEN
+        RETURN ARRAY(SELECT key FROM pgjobs_rule_key WHERE key = ANY (names) FOR UPDATE SKIP LOCKED) @> names;
+    ELSIF random() * pgjobs_twins_put_off() > 1 THEN
+        RETURN false;
+    END IF;
+    RETURN pgjobs_try_keys(names, '1ms');
+END $$;
+
+-- The refusal of a busy twin that was enqueued at `moment`. Those of one claim come back spread out.
+CREATE OR REPLACE FUNCTION pgjobs_put_off_twin(moment bigint) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+    place int := set_config('pgjobs.twins_put_off', (pgjobs_twins_put_off() + 1)::text, true);
+BEGIN
+    RETURN jsonb_build_object('run_at', clock_timestamp() + least(
+        place * interval '10 ms' + (clock_timestamp() - pgjobs_moment(moment)) / 10, interval '10 seconds'));
+END $$;
+
+-- For a worker: NULL if the twin is now an ordinary job that is due, or else a refusal.
 CREATE OR REPLACE FUNCTION pgjobs_settle_twin(twin bigint, token bigint) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -114,7 +145,7 @@ DECLARE
     moment bigint;
     holders bigint[];
     locked int;
-    other bigint;
+    holder bigint;
     due timestamptz;
 BEGIN
     SELECT jsonb_path_query_first(rules, '$[*] ? (@.kind == "twin")') || jsonb_build_object(
@@ -122,34 +153,34 @@ BEGIN
     INTO run FROM pgjobs_job WHERE id = twin;
     moment := (run -> 'at')::bigint;
 
-    IF pgjobs_try_keys(ARRAY(SELECT key FROM pgjobs_merge_rules(run)), '1ms') THEN
+    IF pgjobs_lock_twins_keys(ARRAY(SELECT key FROM pgjobs_merge_rules(run))) THEN
         holders := ARRAY(SELECT id FROM pgjobs_job WHERE id = ANY (ARRAY(
             SELECT (pgjobs_key_state(key) -> 'job')::bigint FROM pgjobs_merge_rules(run))));
         PERFORM FROM pgjobs_job WHERE id = ANY (holders) FOR NO KEY UPDATE SKIP LOCKED;
         GET DIAGNOSTICS locked = ROW_COUNT;
     END IF;
     IF (locked = cardinality(holders)) IS NOT TRUE THEN
-        RETURN jsonb_build_object('run_at', clock_timestamp() + interval '10 ms'
-            + least((clock_timestamp() - pgjobs_moment(moment)) / 100, interval '1 second'));
+        RETURN pgjobs_put_off_twin(moment);
     END IF;
 
     IF NOT pgjobs_may_wait_for(holders, twin) THEN
-        other := pgjobs_merge(run, moment, token);
-        IF other IS NULL THEN
+        holder := pgjobs_merge(run, moment, token);
+        IF holder IS NULL THEN
             PERFORM pgjobs_save_key(key, pgjobs_occupied(kind, twin, moment, micros, max_micros))
             FROM pgjobs_merge_rules(run);
         END IF;
     END IF;
-    IF other IS NULL THEN
+    IF holder IS NULL THEN
         UPDATE pgjobs_job
         SET rules = nullif(run -> 'rules', '[]'), run_at = greatest(run_at, (run ->> 'due')::timestamptz)
         WHERE id = twin RETURNING run_at INTO due;
         RETURN CASE WHEN due > statement_timestamp() THEN '{}' END;
     END IF;
+    -- It becomes a follower, and its next claim parks it on the holder.
     PERFORM pgjobs_leave_rules(jsonb_build_array(run), 'pending');
     UPDATE pgjobs_job SET expires_at = NULL, run_at = least(run_at, statement_timestamp()),
         rules = jsonb_build_array(jsonb_build_object(
-            'kind', 'parents', 'ids', ARRAY[other], 'traceless', true, 'follows', true))
+            'kind', 'parents', 'ids', ARRAY[holder], 'traceless', true, 'follows', true))
     WHERE id = twin;
     PERFORM pgjobs_link_parents(ARRAY[twin]);
     RETURN '{}';

@@ -155,7 +155,7 @@ BEGIN
                FILTER (WHERE kind IN ('ordered', 'unrouted') AND NOT (outcome = 'dead' AND rule.strict IS TRUE)),
            array_agg(job.id) FILTER (WHERE kind = 'parents' AND outcome <> 'dead'),
            -- A job that ends without running may have been the one that a rate woke.
-           array_agg(rule.key) FILTER (WHERE kind IN ('concurrency', 'ordered')
+           array_agg(rule.key) FILTER (WHERE kind IN ('concurrency', 'ordered', 'vacated')
                                           OR (kind = 'rate' AND outcome IN ('cancelled', 'expired')))
     INTO tickets, children, keys
     FROM jsonb_to_recordset(jobs) job (id bigint, rules jsonb),
