@@ -358,8 +358,9 @@ def test_a_fixed_snapshot_that_misses_a_job_still_merges_into_it(hand, merging, 
     with fixed_snapshot(level):
         first = elsewhere(merging.enqueue, 1)
         second = merging.enqueue(1)
+    # Under `Debounce`, the claim that merges the twin also lengthens the quiet period.
     until(lambda: scalar("SELECT max(run_at) < clock_timestamp() FROM pgjobs_job"))
-    assert hand.claim() == ids(first)
+    assert until(hand.claim) == ids(first)
     hand.succeed(first.id, "done")
     assert hand.claim() == []
     assert second.wait(0) == "done"
