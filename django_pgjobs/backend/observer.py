@@ -70,7 +70,7 @@ class TaskRun:
         match name:
             case "args" | "kwargs":
                 # Read again, since the function may have changed what it was given.
-                named = codec.decode(attempt.claimed.arguments or "")
+                named = codec.decode(attempt.claimed.arguments)
                 return self._job.arguments_as_called(named, attempt.options)[name == "kwargs"]
             case "started_at" | "last_attempted_at":
                 return results.like_now(dt.datetime.fromtimestamp(self._started_at, dt.UTC))
